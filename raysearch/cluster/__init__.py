@@ -1,0 +1,1 @@
+"""The Ray engine. No other package imports Ray."""

@@ -1,0 +1,1 @@
+"""Continuous waves: cases, detector geometry, signals and noise."""

@@ -1,0 +1,1 @@
+"""Detectors and the networks inside them."""

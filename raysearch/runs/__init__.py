@@ -1,0 +1,1 @@
+"""Whole jobs, and the run folder, tracking and report that they share."""

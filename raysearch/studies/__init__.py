@@ -1,0 +1,1 @@
+"""Measurements of a detector: work for each shard, then a reduction."""
