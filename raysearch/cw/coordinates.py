@@ -1,0 +1,121 @@
+"""Six coordinates in which a signal's phase is linear, and the metrics that they give.
+
+With x running from -1 to 1 over the observation, the phase in cycles at a detector is
+
+    point[0] x + point[1] x² + point[2] x³ + point[3:] @ position(x)
+
+where `position` is in light-seconds, less the straight line that fits it best. `point[3:]` is the
+frequency times the direction to the source, and `point[0]` counts from a heterodyne frequency.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from raysearch.cw import geometry
+from raysearch.cw.observation import Observation
+from raysearch.cw.tracks import Params
+
+METRIC_STEP = 900.0  # s between the samples that a metric averages over
+METRIC_SAMPLES = 24  # at least so many a stretch
+
+
+@dataclass(frozen=True)
+class _Orbit:
+    """Fits against x, averaged over detectors. All in seconds."""
+
+    centre: np.ndarray  # [3] position at x = 0
+    slope: np.ndarray  # [3] its change from x = 0 to 1
+    einstein: np.ndarray  # [4] cubic that fits the Einstein delay
+    cross: np.ndarray  # [4, 3] cubic that fits x times the position without its straight line
+
+
+@functools.lru_cache(maxsize=8)
+def _orbit(observation: Observation) -> _Orbit:
+    x = np.linspace(-1, 1, 1024)
+    sampled = geometry.sample(observation, (x + 1) * observation.span / 2)
+    position, fit = sampled.position.mean(0), np.polynomial.polynomial.polyfit
+    centre, slope = fit(x, position, 1)
+    curved = position - centre - np.outer(x, slope)
+    return _Orbit(centre, slope, fit(x, sampled.einstein.mean(0), 3), fit(x, x[:, None] * curved, 3))
+
+
+def basis(observation: Observation, times: np.ndarray) -> np.ndarray:
+    """[detector, time, 6]; times a point, the phase in cycles at `times` (s after the start)."""
+    orbit, x = _orbit(observation), (2 * times / observation.span - 1)[:, None]
+    curved = geometry.sample(observation, times).position - orbit.centre - x * orbit.slope
+    return np.concatenate([np.broadcast_to(x ** np.arange(1, 4), curved.shape), curved], -1)
+
+
+def from_physical(observation: Observation, params: Params, heterodyne: np.ndarray | float) -> np.ndarray:
+    """The points [n, 6] of `freq`, `f1dot`, `f2dot`, `alpha`, `delta`, for data mixed down by `heterodyne` Hz."""
+    direction = geometry.unit_vector(params["alpha"], params["delta"])
+    spins = np.stack([params["freq"], params["f1dot"], params["f2dot"]], -1)
+    to_cubic, to_middle = _linear_maps(observation, direction)
+    cubic = np.einsum("nij,nj->ni", to_cubic, spins)
+    cubic[:, 0] -= heterodyne * observation.span / 2
+    return np.column_stack([cubic, (to_middle * spins).sum(-1, keepdims=True) * direction])
+
+
+def to_physical(observation: Observation, points: np.ndarray, heterodyne: np.ndarray | float) -> Params:
+    """The inverse of `from_physical`. Only the direction of `points[:, 3:]` is used, not its length."""
+    alpha, delta = sky(points)
+    cubic = points[:, :3].astype(float)
+    cubic[:, 0] += heterodyne * observation.span / 2
+    to_cubic, _ = _linear_maps(observation, geometry.unit_vector(alpha, delta))
+    freq, f1dot, f2dot = np.linalg.solve(to_cubic, cubic[..., None])[..., 0].T
+    return {"freq": freq, "f1dot": f1dot, "f2dot": f2dot, "alpha": alpha, "delta": delta}
+
+
+def sky(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The right ascension and declination, in radians, of points [..., 6]."""
+    x, y, z = np.moveaxis(points[..., 3:].astype(float), -1, 0)
+    return np.arctan2(y, x) % math.tau, np.arctan2(z, np.hypot(x, y))
+
+
+def metrics(observation: Observation, edges: np.ndarray, *, joint: bool = True) -> np.ndarray:
+    """The metric of each stretch between `edges` (s after the start): an offset d loses d @ g @ d of the power.
+
+    [stretch, 6, 6] with the detectors summed coherently, or [detector, stretch, 6, 6] if not `joint`.
+    Each is scaled so that their plain mean is the metric of the summed power: by 1 in gapless data of
+    equal weight, and by 0 for a stretch that has no data.
+    """
+    lengths = np.diff(edges)
+    samples = max(METRIC_SAMPLES, math.ceil(lengths.max() / METRIC_STEP))
+    times = (edges[:-1, None] + lengths[:, None] * (np.arange(samples) + 0.5) / samples).ravel()
+    shape = (len(observation.detectors), len(lengths), samples, -1)
+    phase = math.tau * basis(observation, times).reshape(shape)
+    weight = observation.weight(times, lengths.max() / samples).reshape(shape) ** 2 * lengths[:, None, None]
+    axes = (0, 2) if joint else (2,)
+    total = weight.sum(axes, keepdims=True)
+    phase -= (weight * phase).sum(axes, keepdims=True) / np.where(total > 0, total, 1)
+    each = (weight * phase).swapaxes(-1, -2) @ phase / total.mean()
+    return each.sum(0) if joint else each
+
+
+def best_frequency(metric: np.ndarray) -> np.ndarray:
+    """[6]; times an offset, the change of coordinate 0 that mimics it best."""
+    return metric[0] / metric[0, 0]
+
+
+def without_frequency(metric: np.ndarray) -> np.ndarray:
+    """The metric that remains when every frequency is tried."""
+    return metric - np.outer(metric[0], best_frequency(metric))
+
+
+def _linear_maps(observation: Observation, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From (freq, f1dot, f2dot) to coordinates 0 to 2, [n, 3, 3], and to the frequency at x = 0, [n, 3]."""
+    orbit, half = _orbit(observation), observation.span / 2
+    middle = half + direction @ orbit.centre + orbit.einstein[0]
+    rate = half + direction @ orbit.slope
+    one, zero = np.ones_like(middle), np.zeros_like(middle)
+    freq, f1dot, f2dot = (
+        np.stack(row, -1) for row in ((one, middle, middle**2 / 2), (zero, one, middle), (zero, zero, one))
+    )
+    taylor = np.stack(
+        [freq * rate[:, None], f1dot * rate[:, None] ** 2 / 2, f2dot * rate[:, None] ** 3 / 6], 1
+    )
+    cross = half * direction @ orbit.cross[1:].T
+    return taylor + orbit.einstein[1:, None] * freq[:, None] + cross[..., None] * f1dot[:, None], freq
