@@ -1,0 +1,137 @@
+"""A case: an observation, the windows cut from it, and the prior of the signals sought."""
+
+import itertools
+import math
+import re
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
+
+from raysearch.cw import tracks
+from raysearch.cw.observation import Observation
+from raysearch.errors import InputError
+from raysearch.schema import Settings
+
+DAY = 86400.0
+YEAR = 365.25 * DAY
+EPHEMERIS_GPS = (630_900_000, 1_890_000_000)  # the years 2000 to 2039
+MAX_WINDOW_VALUES = 2**25
+
+
+def _seconds(value: Any) -> Any:
+    """A duration may carry a unit, as in "30 min", "6h" or "10 days"."""
+    units = {"s": 1, "min": 60, "h": 3600, "hour": 3600, "hours": 3600, "d": DAY, "day": DAY, "days": DAY}
+    written = re.fullmatch(r"\s*(\d+\.?\d*)\s*([a-z]+)\s*", str(value).lower())
+    return float(written[1]) * units[written[2]] if written and written[2] in units else value
+
+
+Seconds = Annotated[float, BeforeValidator(_seconds)]
+DetectorName = Annotated[Literal["H1", "L1", "V1"], BeforeValidator(lambda name: str(name).strip().upper())]
+Frequency = Annotated[float, Field(ge=1, le=5000)]
+Declination = Annotated[float, Field(ge=-math.pi / 2, le=math.pi / 2)]
+Weights = Annotated[tuple[tuple[NonNegativeFloat, PositiveFloat, NonNegativeFloat], ...], Field(min_length=1)]
+
+
+class Case(Settings):
+    """SI units and radians. Signal parameters refer to `start`, at the solar-system barycentre."""
+
+    name: str = "custom"
+    start: float = Field(1200300463, ge=EPHEMERIS_GPS[0], description="GPS time of the first sample")
+    span: Seconds = Field(10 * DAY, gt=0, le=400 * DAY)
+    detectors: tuple[DetectorName, ...] = Field(("H1", "L1"), min_length=1)
+    weights: tuple[Weights, ...] | None = Field(None, description="see Observation", repr=False)
+    segment_duration: Seconds = Field(21600, ge=60)
+    window_band: PositiveFloat | None = Field(None, description="Hz; by default twice the widest signal")
+    freq: tuple[Frequency, Frequency]
+    depth: PositiveFloat = Field(description="sqrt(Sn) / h0 of injected signals")
+    test_depths: tuple[tuple[Frequency, PositiveFloat], ...] | None = Field(
+        None, min_length=1, description="(frequency, depth) points that replace `depth` in evaluations"
+    )
+    sky: tuple[float, Declination] | None = Field(None, description="(alpha, delta); None is isotropic")
+    f1dot: tuple[float, float] = (0, 0)
+    f2dot: tuple[float, float] = (0, 0)
+    age: PositiveFloat | None = Field(None, description="years; sets the ranges of f1dot and f2dot")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for key in ("freq", "f1dot", "f2dot"):
+            low, high = getattr(self, key)
+            if low > high:
+                raise ValueError(f"{key} must be [low, high] (got [{low}, {high}])")
+        if len(set(self.detectors)) < len(self.detectors):
+            raise ValueError(f"detectors must differ (got {', '.join(self.detectors)})")
+        if not math.isclose(self.segments * self.segment_duration, self.span, abs_tol=1e-3):
+            raise ValueError(f"segment_duration {self.segment_duration:g} s must divide span {self.span:g} s")
+        if self.start + self.span > EPHEMERIS_GPS[1]:
+            raise ValueError(f"start + span lies past the ephemeris, which ends at GPS {EPHEMERIS_GPS[1]}")
+        if self.age and any(self.f1dot + self.f2dot):
+            raise ValueError("age sets the ranges of f1dot and f2dot: give either it or them")
+        if self.test_depths and sorted(self.test_depths) != list(self.test_depths):
+            raise ValueError("test_depths must be in order of frequency")
+        if self.weights is not None and len(self.weights) != len(self.detectors):
+            raise ValueError("weights needs one list of [start, end, weight] for each detector")
+        for stretches in self.weights or ():
+            edges = [edge for start, end, _ in stretches for edge in (start, end)] + [self.span]
+            if any(earlier > later for earlier, later in itertools.pairwise(edges)):
+                raise ValueError("weights must be in order of time, not overlap, and end within the span")
+        return self
+
+    @property
+    def observation(self) -> Observation:
+        return Observation(self.detectors, self.start, self.span, self.weights)
+
+    @property
+    def segments(self) -> int:
+        return round(self.span / self.segment_duration)
+
+    @property
+    def bins(self) -> int:
+        """The window's width, an even number so that windows can overlap by half."""
+        if self.window_band is not None:
+            return 2 * round(self.window_band * self.segment_duration / 2)
+        return max(64, 8 * math.ceil((self.signal_width(self.segments) + 8) / 4))
+
+    @property
+    def band(self) -> float:
+        """The window's width in Hz."""
+        return self.bins / self.segment_duration
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """(segments, bins, channels); the channels are each detector's real and imaginary part."""
+        return self.segments, self.bins, 2 * len(self.detectors)
+
+    def spin_down_ranges(self, freq: Any) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
+        """The (low, high) of f1dot and of f2dot for signals at `freq`, a number or an array."""
+        if self.age is None:
+            return self.f1dot, self.f2dot
+        age = self.age * YEAR
+        return (-freq / age, 0.0), (0.0, 5 * freq / age**2)
+
+    def signal_width(self, segments: int = 1) -> float:
+        """The most bins that a signal of the prior sweeps during `segments` adjacent segments."""
+        duration = min(segments, self.segments) * self.segment_duration
+        top = self.freq[1]
+        sweep = tracks.widest_sweep(self.observation, duration, top, self.sky, *self.spin_down_ranges(top))
+        return sweep * self.segment_duration
+
+    def test_depth(self, freq: np.ndarray) -> np.ndarray:
+        """The depth at which signals of frequency `freq` are evaluated."""
+        return np.interp(freq, *np.array(self.test_depths or [(0, self.depth)]).T)
+
+    def check_window(self) -> None:
+        """Refuse windows that cannot work. This needs the geometry, so validation leaves it out."""
+        if math.prod(self.shape) > MAX_WINDOW_VALUES:
+            raise InputError(
+                f"a window of {' x '.join(map(str, self.shape))} values is past the limit of "
+                f"{MAX_WINDOW_VALUES:,}: shorten span, or narrow window_band, freq or the spin-downs"
+            )
+        needed = max(16, 2 * math.ceil(self.signal_width(self.segments)))
+        if self.bins < needed:
+            raise InputError(
+                f"window_band gives {self.bins} bins, but half-overlapping windows need {needed} "
+                f"({needed / self.segment_duration:.3g} Hz) to hold every signal whole: raise it or set it to null"
+            )
+        if self.band > self.freq[0]:
+            raise InputError(f"a window of {self.band:.3g} Hz reaches below 0 Hz: narrow window_band")

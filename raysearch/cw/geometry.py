@@ -1,0 +1,124 @@
+"""Detector positions and tensors. LAL computes them once on a grid; splines give any other time."""
+
+import functools
+import io
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from raysearch.cw.observation import Observation
+from raysearch.formats.folder import Folder
+
+GRID_STEP = 600.0  # s; cubic interpolation is then good to about 1 ns
+AU = 499.004783836  # light-seconds
+SUN_RADIUS = 2.322  # light-seconds
+SUN_SCHWARZSCHILD = 9.852e-6  # 2 G M / c³ in seconds
+TENSOR_ENTRIES = ((0, 0), (0, 1), (0, 2), (1, 1), (1, 2), (2, 2))
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Arrays [detector, time, ...] in equatorial axes.
+
+    A wave front from direction n that reaches a detector at t passes the barycentre at
+    `t + position @ n + einstein - shapiro_delay(from_sun, n)`.
+    """
+
+    position: np.ndarray  # [detector, time, 3] light-seconds from the barycentre
+    velocity: np.ndarray  # [detector, time, 3] in units of c
+    einstein: np.ndarray  # [detector, time] s
+    from_sun: np.ndarray  # [detector, time, 3] light-seconds, the Earth as seen from the Sun
+    tensor: np.ndarray  # [detector, time, 6] in the order of TENSOR_ENTRIES
+    weight: np.ndarray  # [detector, time], see Observation
+
+
+def sample(observation: Observation, times: np.ndarray, interval: float = 1.0) -> Geometry:
+    """The geometry at `times` (s after the start), with weights averaged over `interval` s around them."""
+    splines = [_spline(name, observation.start, observation.span) for name in observation.detectors]
+    table = np.array([spline(times) for spline in splines])
+    return Geometry(
+        position=table[..., :3],
+        velocity=np.array([spline(times, 1)[:, :3] for spline in splines]),
+        einstein=table[..., 3],
+        from_sun=table[..., 4:7],
+        tensor=table[..., 7:],
+        weight=observation.weight(times, interval),
+    )
+
+
+def unit_vector(alpha: np.ndarray, delta: np.ndarray) -> np.ndarray:
+    """The direction [..., 3] towards right ascension `alpha` and declination `delta` (radians)."""
+    return np.stack([np.cos(delta) * np.cos(alpha), np.cos(delta) * np.sin(alpha), np.sin(delta)], -1)
+
+
+def antenna_coefficients(alpha: np.ndarray, delta: np.ndarray) -> np.ndarray:
+    """[..., 2, 6] coefficients whose products with `Geometry.tensor` are the antenna patterns a and b."""
+    xi = np.stack([np.sin(alpha), -np.cos(alpha), np.zeros_like(alpha)], -1)
+    eta = np.stack([-np.sin(delta) * np.cos(alpha), -np.sin(delta) * np.sin(alpha), np.cos(delta)], -1)
+    row, column = np.array(TENSOR_ENTRIES).T
+    a = xi[..., row] * xi[..., column] - eta[..., row] * eta[..., column]
+    b = xi[..., row] * eta[..., column] + eta[..., row] * xi[..., column]
+    return np.stack([a, b], -2) * np.where(row == column, 1, 2).astype(a.dtype)
+
+
+def shapiro_delay(from_sun: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """The Sun's Shapiro delay in s, [direction, time], as LAL defines it; `from_sun` is [time, 3]."""
+    distance = np.linalg.norm(from_sun, axis=-1)
+    along = directions @ from_sun.T
+    impact = np.sqrt(np.maximum(distance**2 - along**2, 0))
+    through_sun = (impact < SUN_RADIUS) & (along < 0)
+    path = along + np.where(through_sun, np.hypot(SUN_RADIUS, along), distance)
+    return SUN_SCHWARZSCHILD * (np.log(AU / path) + 2 * through_sun * (1 - impact / SUN_RADIUS))
+
+
+@functools.cache
+def ephemeris() -> Any:
+    """LAL's DE405 ephemeris of the Earth and the Sun."""
+    import lalpulsar
+    from solar_system_ephemerides.paths import body_ephemeris_path
+
+    return lalpulsar.InitBarycenter(*(str(body_ephemeris_path(body, "DE405")) for body in ("earth", "sun")))
+
+
+@functools.lru_cache(maxsize=32)
+def _spline(detector: str, start: float, span: float) -> Any:
+    from scipy.interpolate import CubicSpline
+
+    times = GRID_STEP * np.arange(-2, math.ceil(span / GRID_STEP) + 3)
+    cache = Folder(os.environ.get("RAYSEARCH_CACHE") or Path.home() / ".cache" / "raysearch")
+    name = f"geometry-1-{detector}-{start:.3f}-{len(times)}.npy"
+    if not cache.has(name):
+        stored = io.BytesIO()
+        np.save(stored, _ask_lal(detector, start, times))
+        cache.write_bytes(name, stored.getvalue())
+    return CubicSpline(times, np.load(io.BytesIO(cache.read_bytes(name))))
+
+
+def _ask_lal(detector: str, start: float, times: np.ndarray) -> np.ndarray:
+    """Position, Einstein delay, vector from the Sun and tensor: [time, 13]."""
+    import lal
+    import lalpulsar
+
+    epoch = lal.LIGOTimeGPS(start)
+    stamps = lalpulsar.CreateTimestampVector(len(times))
+    stamps.deltaT = GRID_STEP
+    for index, time in enumerate(times):
+        stamps.data[index] = epoch + float(time)
+    states = lalpulsar.GetDetectorStates(stamps, lal.cached_detector_by_prefix[detector], ephemeris(), 0.0)
+    from_sun = np.array([state.earthState.se for state in states.data])
+    tensor = [[getattr(state.detT, f"d{i + 1}{j + 1}") for i, j in TENSOR_ENTRIES] for state in states.data]
+
+    def delay(axis: np.ndarray) -> np.ndarray:
+        sky = lal.SkyPosition()
+        sky.system = lal.COORDINATESYSTEM_EQUATORIAL
+        sky.longitude, sky.latitude = math.atan2(axis[1], axis[0]) % math.tau, math.asin(axis[2])
+        arrival = lalpulsar.GetSSBtimes(states, sky, epoch, lalpulsar.SSBPREC_RELATIVISTICOPT)
+        return arrival.DeltaT.data - times + shapiro_delay(from_sun, axis[None])[0]
+
+    # LAL's rDetector lacks precession, so the position comes from the delays along the three axes.
+    forward, backward = (np.column_stack([delay(sign * axis) for axis in np.eye(3)]) for sign in (1, -1))
+    return np.column_stack([(forward - backward) / 2, (forward + backward).mean(1) / 2, from_sun, tensor])

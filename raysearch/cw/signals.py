@@ -1,0 +1,178 @@
+"""The direct signal model.
+
+Each segment of each detector is heterodyned at the signal's own frequency, sampled coarsely and
+Fourier transformed. The result equals LAL's SFT times 2 / sqrt(Sn Tsft), so its squares sum to rho².
+"""
+
+import functools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.fft
+
+from raysearch.cw import geometry
+from raysearch.cw.case import Case
+from raysearch.cw.catalogue import get_case
+from raysearch.cw.noise import allocate
+from raysearch.cw.observation import Observation
+from raysearch.cw.strips import Strips
+from raysearch.cw.tracks import Params
+from raysearch.errors import InputError
+
+PARAMETERS = ("freq", "f1dot", "f2dot", "alpha", "delta", "cosi", "psi", "phi0", "depth", "first_bin")
+MAX_ACCELERATION = 1.2e-10  # of a detector, over c, in 1/s
+MAX_SAMPLES = 2**24  # of one signal
+_TAIL_BINS = 64  # room for the leakage of a rectangular segment, both sides together
+_SAMPLES_IN_CACHE = 32768
+
+
+def signal_windows(case: str | Case, params: Mapping[str, Any]) -> np.ndarray:
+    """Noise-free whitened signals, float32 [n, segments, bins, channels].
+
+    `params` maps each name in `PARAMETERS` to n values, or to one value for all, in LAL's conventions
+    and SI units. `first_bin` is a window's lowest bin, counted from 0 Hz in bins of one segment. The
+    part of a signal outside its window is left out.
+    """
+    case, checked = get_case(case), _checked(params)
+    windows = allocate(case, len(checked["freq"]))
+    inject(case, checked, windows)
+    return windows
+
+
+def inject(case: Case, params: Params, windows: np.ndarray) -> None:
+    """Add signal i to `windows[i]`, which starts at its `first_bin` and may have any width."""
+    for part, made in _in_parts(case, params):
+        made.add_to(windows[part], params["first_bin"][part])
+
+
+def strips(case: Case, params: Params) -> Strips:
+    """The signals in sparse form."""
+    parts = [made for _, made in _in_parts(case, params)]
+    return Strips(np.concatenate([p.values for p in parts]), np.concatenate([p.offsets for p in parts]))
+
+
+def rho_squared(case: Case, params: Params) -> np.ndarray:
+    """Each signal's whole power, which is the non-centrality of 2F at its true parameters."""
+    amplitude = _amplitude(params)
+    return np.einsum("ni,ij,nj->n", amplitude.conj(), _tensor_products(case.observation), amplitude).real
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """The geometry at the mid-points of equal parts of every segment, flat over (detector, segment, part)."""
+
+    arrival: np.ndarray  # [4, sample]: (direction, 1) times this is the time at the barycentre
+    response: np.ndarray  # complex64 [6, sample]: the weighted tensor times sqrt(sample interval)
+    from_sun: np.ndarray  # [segment, 3]
+
+
+@functools.lru_cache(maxsize=8)
+def _grid(observation: Observation, segments: int, samples: int) -> _Grid:
+    interval = observation.span / (segments * samples)
+    times = (np.arange(segments * samples) + 0.5) * interval
+    sampled = geometry.sample(observation, times, interval)
+    arrival = np.concatenate([sampled.position, (times + sampled.einstein)[..., None]], -1)
+    response = sampled.tensor * sampled.weight[..., None] * math.sqrt(interval)
+    return _Grid(
+        arrival.reshape(-1, 4).T.copy(),
+        response.reshape(-1, 6).T.astype(np.complex64, order="C"),
+        sampled.from_sun[0, samples // 2 :: samples],
+    )
+
+
+@functools.lru_cache(maxsize=8)
+def _tensor_products(observation: Observation) -> np.ndarray:
+    """The integral of the weighted detector tensor's outer product, summed over detectors: [6, 6]."""
+    response = _grid(observation, 1, math.ceil(observation.span / 60)).response.real.astype(float)
+    return response @ response.T
+
+
+def _amplitude(params: Params) -> np.ndarray:
+    """Complex [n, 6]; times the detector tensor it is (F+ A+ - i Fx Ax) exp(i phi0) / sqrt(Sn)."""
+    plus, cross = (1 + params["cosi"] ** 2) / 2, params["cosi"]
+    cos, sin = np.cos(2 * params["psi"]), np.sin(2 * params["psi"])
+    of_patterns = np.array([plus * cos + 1j * cross * sin, plus * sin - 1j * cross * cos])
+    of_patterns *= np.exp(1j * params["phi0"]) / params["depth"]
+    return np.einsum(
+        "pn,npi->ni", of_patterns, geometry.antenna_coefficients(params["alpha"], params["delta"])
+    )
+
+
+def _samples_per_segment(case: Case, params: Params) -> int:
+    """Enough for the fastest signal of the case's prior and of `params`."""
+
+    def drift(freq: Any, f1dot: Any, f2dot: Any) -> float:
+        return np.max(
+            np.multiply(freq, MAX_ACCELERATION) + np.abs(f1dot) + np.abs(f2dot) * case.span, initial=0
+        )
+
+    fastest = max(
+        drift(case.freq[1], *case.spin_down_ranges(case.freq[1])),
+        drift(params["freq"], params["f1dot"], params["f2dot"]),
+    )
+    samples = max(128, 64 * math.ceil((fastest * case.segment_duration**2 + _TAIL_BINS) / 64))
+    if samples * case.segments * len(case.detectors) > MAX_SAMPLES:
+        raise InputError(f"a drift of {fastest:.3g} Hz/s is too fast to model: check freq, f1dot and f2dot")
+    return samples
+
+
+def _in_parts(case: Case, params: Params) -> Iterator[tuple[slice, Strips]]:
+    """Yield (slice, Strips) for a few signals at a time, so that the work stays in the CPU's cache."""
+    samples = _samples_per_segment(case, params)
+    grid = _grid(case.observation, case.segments, samples)
+    shape = (-1, len(case.detectors), case.segments, samples)
+    within = (np.arange(samples) + 0.5) / samples
+    to_segment_start = np.exp(-1j * np.pi * np.arange(samples) / samples).astype(np.complex64)
+    direction = geometry.unit_vector(params["alpha"], params["delta"])
+    projection = np.column_stack([direction, np.ones(len(direction))])
+    amplitude = _amplitude(params).astype(np.complex64)
+    step = max(1, _SAMPLES_IN_CACHE // grid.arrival.shape[1])
+    for start in range(0, len(direction), step):
+        part = slice(start, start + step)
+        freq, f1dot, f2dot = (params[key][part, None, None, None] for key in ("freq", "f1dot", "f2dot"))
+        arrival = (projection[part] @ grid.arrival).reshape(shape)
+        arrival -= geometry.shapiro_delay(grid.from_sun, direction[part])[:, None, :, None]
+        cycles = arrival * (f2dot / 6)  # float64: the phase reaches 1e9 cycles
+        cycles += f1dot / 2
+        cycles *= arrival
+        cycles += freq
+        cycles *= arrival
+        offsets = np.rint((cycles[..., -1] - cycles[..., 0]) * samples / (samples - 1)) - samples // 2
+        cycles -= np.multiply(offsets[..., None], within, out=arrival)
+        cycles -= np.rint(cycles, out=arrival)
+        angle = cycles.astype(np.float32)
+        angle *= np.float32(2 * np.pi)
+        series = np.empty(angle.shape, np.complex64)
+        series.real, series.imag = np.cos(angle), np.sin(angle)
+        series *= (amplitude[part] @ grid.response).reshape(shape)
+        values = scipy.fft.fft(series, norm="ortho", overwrite_x=True)
+        values *= to_segment_start
+        yield part, Strips(values, offsets.astype(np.int64))
+
+
+def _checked(params: Mapping[str, Any]) -> Params:
+    if missing := [key for key in PARAMETERS if key not in params]:
+        raise InputError(f"params lacks {', '.join(missing)}")
+    arrays = {}
+    for key in PARAMETERS:
+        try:
+            arrays[key] = np.atleast_1d(np.asarray(params[key], float))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{key} must be numbers: {error}") from None
+        if arrays[key].ndim > 1 or not np.isfinite(arrays[key]).all():
+            raise InputError(f"{key} must be a one-dimensional array of finite numbers")
+    if len({len(values) for values in arrays.values()} - {1}) > 1:
+        raise InputError(f"params differ in length: { {key: len(values) for key, values in arrays.items()} }")
+    for key, allowed, rule in (
+        ("freq", arrays["freq"] > 0, "positive"),
+        ("depth", arrays["depth"] > 0, "positive"),
+        ("cosi", abs(arrays["cosi"]) <= 1, "between -1 and 1"),
+        ("delta", abs(arrays["delta"]) <= np.pi / 2 + 1e-6, "between -pi/2 and pi/2 radians"),
+        ("first_bin", arrays["first_bin"] % 1 == 0, "a whole number of bins"),
+    ):
+        if not allowed.all():
+            raise InputError(f"{key} must be {rule} (got {arrays[key][~allowed][0]})")
+    return dict(zip(arrays, np.broadcast_arrays(*arrays.values()), strict=True))

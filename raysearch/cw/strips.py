@@ -1,0 +1,39 @@
+"""Signals kept as the few bins of each segment that hold their power."""
+
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Strips:
+    values: np.ndarray  # complex64 [n, detector, segment, width]
+    offsets: np.ndarray  # int64 [n, detector, segment]: the bin of each strip's first value, from 0 Hz
+
+    def add_to(self, windows: np.ndarray, first_bin: np.ndarray | int, scale: np.ndarray | float = 1) -> None:
+        """Add signal i, times `scale`, to `windows[i]` in place, leaving out what falls outside.
+
+        `windows` is float32 [n, segments, any number of bins, channels].
+        """
+        n, detectors, segments, _ = self.values.shape
+        if windows.dtype != np.float32 or windows.shape != (n, segments, windows.shape[2], 2 * detectors):
+            raise ValueError(
+                f"strips of shape {self.values.shape} do not fit windows of shape {windows.shape}"
+            )
+        starts = self.offsets - np.broadcast_to(first_bin, n).astype(np.int64)[:, None, None]
+        _add(self.values, starts, np.broadcast_to(scale, n).astype(np.float32), windows.view(np.complex64))
+
+    def trimmed(self, width: int) -> "Strips":
+        """The central `width` bins of every strip."""
+        cut = max(self.values.shape[-1] - width, 0) // 2
+        return Strips(self.values[..., cut : cut + width].copy(), self.offsets + cut)
+
+
+@numba.njit(cache=True, nogil=True)
+def _add(values: np.ndarray, starts: np.ndarray, scale: np.ndarray, windows: np.ndarray) -> None:
+    width, bins = values.shape[3], windows.shape[2]
+    for i, detector, segment in np.ndindex(starts.shape):
+        start = starts[i, detector, segment]
+        for k in range(max(0, -start), min(width, bins - start)):
+            windows[i, segment, start + k, detector] += scale[i] * values[i, detector, segment, k]

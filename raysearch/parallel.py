@@ -1,0 +1,71 @@
+"""Work cut into shards. A pool runs them, here or on a cluster, and a folder keeps the finished ones."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
+
+from tqdm import tqdm
+
+from raysearch.formats.folder import Folder, Table
+
+Shard = TypeVar("Shard")
+Result = TypeVar("Result")
+
+
+class Pool(Protocol):
+    """Workers that each hold one state, such as a loaded detector."""
+
+    def map(self, function: Callable[[Any, Shard], Result], shards: Iterable[Shard]) -> Iterator[Result]:
+        """Yield `function(state, shard)` in the order of `shards`, holding only a few results at a time."""
+
+
+class LocalPool:
+    """A pool of one worker: this process. The state is made when it is first needed."""
+
+    def __init__(self, setup: Callable[[], Any]) -> None:
+        self._state = functools.cache(setup)
+
+    def map(self, function: Callable[[Any, Shard], Result], shards: Iterable[Shard]) -> Iterator[Result]:
+        return (function(self._state(), shard) for shard in shards)
+
+
+def stored_map(
+    pool: Pool, function: Callable[[Any, Shard], Table], shards: Sequence[Shard], folder: Folder
+) -> Iterator[Table]:
+    """`pool.map`, resumable: workers store each table in `folder`, and stored ones are not computed again.
+
+    The caller sees to it that `folder` belongs to this function and these shards alone.
+    """
+    stored = set(folder.names())
+    names = [f"{index:06}.parquet" for index in range(len(shards))]
+    missing = [(name, shard) for name, shard in zip(names, shards, strict=True) if name not in stored]
+    fresh = pool.map(functools.partial(_compute_and_store, function, folder), missing)
+    with progress_bar(folder.name, len(names), len(names) - len(missing), "shard") as bar:
+        for name in names:
+            yield folder.read_table(name) if name in stored else next(fresh)
+            bar.update(name not in stored)
+
+
+def _compute_and_store(
+    function: Callable[[Any, Shard], Table], folder: Folder, state: Any, named: tuple[str, Shard]
+) -> Table:
+    name, shard = named
+    table = function(state, shard)
+    folder.write_table(name, table)
+    return table
+
+
+def progress_bar(label: str, total: int, done: int, unit: str) -> tqdm:
+    """A bar with rate and time left. In a log file it is redrawn rarely, and for short work not at all."""
+    interval = 0.2 if sys.stderr.isatty() else 30
+    return tqdm(
+        desc=label,
+        total=total,
+        initial=done,
+        unit=unit,
+        mininterval=interval,
+        maxinterval=interval,
+        delay=1,
+        smoothing=0.05,
+    )
