@@ -1,0 +1,166 @@
+"""What every continuous-wave model provides. Studies, sweeps and searches know nothing else about one."""
+
+import abc
+import math
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import numpy as np
+
+from raysearch.cw.case import Case
+from raysearch.errors import InputError, RunError
+from raysearch.formats.folder import Folder, Table
+from raysearch.models import networks
+from raysearch.schema import Settings
+
+if TYPE_CHECKING:
+    from raysearch.cw.bank import Bank
+
+Preset = Literal["paper", "laptop"]
+
+
+class Detector(abc.ABC):
+    """Gives each window a statistic, which is a detection if it exceeds `threshold`."""
+
+    depends_on_frequency: ClassVar[bool] = False
+    """Whether the statistic of noise depends on `first_bin`, so that each frequency needs its own threshold."""
+
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self._threshold: float | None = None
+
+    @property
+    def threshold(self) -> float:
+        if self._threshold is None:
+            raise InputError("this detector has no threshold yet: run `raysearch evaluate` on its folder")
+        return self._threshold
+
+    @threshold.setter
+    def threshold(self, value: float) -> None:
+        self._threshold = value
+
+    def score(self, windows: np.ndarray, first_bin: np.ndarray | int) -> np.ndarray:
+        """The statistic [n] of whitened `windows` [n, segments, bins, channels].
+
+        `first_bin` is the lowest bin, counted from 0 Hz: one for all windows or one for each.
+        """
+        windows = _finite(windows)
+        if windows.shape[1:] != self.case.shape:
+            expected = ", ".join(map(str, self.case.shape))
+            raise InputError(f"{self.case.name} takes windows of shape (n, {expected}), not {windows.shape}")
+        first_bins = _first_bins(first_bin, len(windows))
+        scores = self._score(windows, first_bins) if len(windows) else np.empty(0, np.float32)
+        if not np.isfinite(scores).all():
+            raise RunError(
+                "the model gave a non-finite statistic: are the windows whitened to unit variance?"
+            )
+        return scores
+
+    def slide(self, band: np.ndarray, first_bin: int) -> np.ndarray:
+        """The statistic of the half-overlapping windows of `band` [segments, any bins, channels].
+
+        The windows start at `window_starts(band.shape[1])`.
+        """
+        band = self.checked_band(band)
+        starts, bins = self.window_starts(band.shape[1]), self.case.bins
+        step = max(1, 2**23 // math.prod(self.case.shape))
+        parts = np.split(starts, range(step, len(starts), step))
+        return np.concatenate(
+            [self.score(np.stack([band[:, s : s + bins] for s in part]), first_bin + part) for part in parts]
+        )
+
+    def candidates(self, band: np.ndarray, first_bin: int) -> Table:
+        """The peaks of `band`: `statistic`, `freq` (Hz) and whatever else the model can estimate.
+
+        By default a peak is a window louder than its neighbours, and `freq` is its centre.
+        """
+        scores = self.slide(band, first_bin)
+        peaks = is_peak(scores)
+        centres = first_bin + self.window_starts(band.shape[1])[peaks] + self.case.bins / 2
+        return {"statistic": scores[peaks], "freq": centres / self.case.segment_duration}
+
+    def window_starts(self, bins: int) -> np.ndarray:
+        """Where windows start in a band of `bins` bins; the last one is moved to end with the band."""
+        last = bins - self.case.bins
+        return np.append(np.arange(0, last, self.case.bins // 2), last)
+
+    def checked_band(self, band: np.ndarray) -> np.ndarray:
+        band = _finite(band)
+        segments, bins, channels = self.case.shape
+        if band.ndim != 3 or band.shape[::2] != (segments, channels) or band.shape[1] < bins:
+            raise InputError(
+                f"a band must have shape ({segments}, {bins} or more, {channels}), not {band.shape}"
+            )
+        return band
+
+    @abc.abstractmethod
+    def _score(self, windows: np.ndarray, first_bin: np.ndarray) -> np.ndarray:
+        """`score` for checked float32 windows (at least one) and an int64 `first_bin` [n]."""
+
+
+class ModelSettings(Settings):
+    """One kind of model: its settings, its training examples, its network and its detector."""
+
+    name: str
+    jit_compile: ClassVar[bool | str] = "auto"
+    """Whether XLA compiles the network; Keras's "auto" means on a GPU or with JAX."""
+
+    @classmethod
+    @abc.abstractmethod
+    def preset(cls, preset: Preset, case: Case) -> dict[str, Any]:
+        """Defaults for a run's `model`, `training`, `validation`, `evaluation` and `bank_size`."""
+
+    def check(self, case: Case) -> None:
+        """Raise `InputError` if these settings cannot work on `case`. Must be quick."""
+
+    def stem_widths(self, case: Case) -> tuple[int, ...]:
+        """The widths, in bins, of the first layer's kernels, for tables."""
+        return ()
+
+    @abc.abstractmethod
+    def examples(
+        self, case: Case, bank: "Bank", rng: np.random.Generator, count: int, progress: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`count` inputs and targets, half with a signal. `progress` runs from 0 to 1 during training."""
+
+    @abc.abstractmethod
+    def build(self, case: Case) -> Any:
+        """The untrained, uncompiled Keras model. Keras's own seed is already set."""
+
+    def load(self, folder: Folder) -> Any:
+        """The trained network. Override this to import the module that registers custom layers."""
+        return networks.load(folder, self.jit_compile)
+
+    def loss(self) -> Any:
+        import keras
+
+        return keras.losses.BinaryCrossentropy(from_logits=True)
+
+    @abc.abstractmethod
+    def detector(self, case: Case, network: Any) -> Detector:
+        """The detector around a network from `build`. It must use the network's current weights."""
+
+
+def is_peak(scores: np.ndarray) -> np.ndarray:
+    """Which scores are local maxima along the last axis; of equal neighbours, the first."""
+    padded = np.pad(scores, [(0, 0)] * (scores.ndim - 1) + [(1, 1)], constant_values=-np.inf)
+    return (scores > padded[..., :-2]) & (scores >= padded[..., 2:])
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    if np.iscomplexobj(values):
+        raise InputError("windows are real: give each detector's real and imaginary part as two channels")
+    values = np.asarray(values, np.float32)
+    if not np.isfinite(values).all():
+        raise InputError(
+            f"the data hold NaN or infinity, first at {np.argwhere(~np.isfinite(values))[0].tolist()}"
+        )
+    return values
+
+
+def _first_bins(first_bin: np.ndarray | int, n: int) -> np.ndarray:
+    values = np.asarray(first_bin, float)
+    if values.shape not in ((), (1,), (n,)):
+        raise InputError(f"first_bin must be one number or {n}, one a window; got shape {values.shape}")
+    if not (np.isfinite(values).all() and (values >= 0).all() and (values % 1 == 0).all()):
+        raise InputError("first_bin must be a whole number of bins, counted from 0 Hz")
+    return np.broadcast_to(values, n).astype(np.int64)

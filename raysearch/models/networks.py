@@ -1,0 +1,63 @@
+"""Running, saving and loading Keras networks."""
+
+import math
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from raysearch.errors import InputError
+from raysearch.formats.folder import Folder
+
+MODEL_FILE = "model.keras"
+
+
+def has_gpu() -> bool:
+    import keras
+
+    return any("gpu" in device.lower() for device in keras.distribution.list_devices())
+
+
+def batch_size(shape: tuple[int, ...]) -> int:
+    """How many inputs of `shape` to score at once: what suits a CPU's cache, or fills a GPU."""
+    return max(1, 2 ** (24 if has_gpu() else 19) // math.prod(shape))
+
+
+def predict(network: Any, inputs: np.ndarray, batch: int) -> np.ndarray:
+    """The network's output for `inputs`, at most `batch` at a time.
+
+    A short batch is padded to a multiple of an eighth of `batch`, so that few shapes are ever compiled.
+    """
+    outputs = []
+    for start in range(0, len(inputs), batch):
+        part = inputs[start : start + batch]
+        count = len(part)
+        if padding := min(-count % max(1, batch // 8), batch - count):
+            part = np.concatenate([part, np.zeros((padding, *part.shape[1:]), part.dtype)])
+        outputs.append(network.predict_on_batch(part)[:count])
+    return np.concatenate(outputs)
+
+
+def to_bytes(network: Any) -> bytes:
+    """The content of a .keras file."""
+    with tempfile.TemporaryDirectory() as scratch:
+        network.save(path := Path(scratch, MODEL_FILE))
+        return path.read_bytes()
+
+
+def load(folder: Folder, jit_compile: bool | str = "auto") -> Any:
+    """The network that training left in `folder`. Safe mode keeps a stranger's file from running code.
+
+    Import the module that registers the network's own layers first.
+    """
+    import keras
+
+    with tempfile.TemporaryDirectory() as scratch:
+        (path := Path(scratch, MODEL_FILE)).write_bytes(folder.read_bytes(MODEL_FILE))
+        try:
+            network = keras.saving.load_model(path, compile=False, safe_mode=True)
+        except (ValueError, TypeError, KeyError, OSError) as error:
+            raise InputError(f"cannot load {folder.location}/{MODEL_FILE}: {error!s:.300}") from error
+    network.compile(optimizer=None, jit_compile=jit_compile)
+    return network

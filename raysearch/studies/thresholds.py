@@ -1,0 +1,102 @@
+"""Thresholds from the statistic of noise, each with samples of its own error."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from raysearch import streams
+from raysearch.errors import InputError
+from raysearch.models.base import is_peak
+
+REFERENCE_BAND = 0.05  # Hz; false-alarm probabilities of continuous-wave searches refer to it
+DRAWS = 2000
+_COUNTABLE = 20  # expected false alarms from which they are counted
+_FITTABLE = 0.5  # and from which a tail fit is trusted
+_TAIL_PEAKS = (20, 100)  # the fewest and the most that a fit uses
+
+
+@dataclass(frozen=True)
+class Threshold:
+    value: float
+    draws: np.ndarray  # [DRAWS] plausible values of the true threshold
+    method: str  # "counting" or "exponential tail fit"
+    check: dict[str, Any] = field(default_factory=dict)  # a fit's predictions beside the counts
+
+
+def false_alarm_in(band: float, false_alarm: float) -> float:
+    """The false-alarm probability of `band` Hz, given that of 50 mHz."""
+    return -math.expm1(math.log1p(-false_alarm) * band / REFERENCE_BAND)
+
+
+def from_independent(scores: np.ndarray, false_alarm: float) -> Threshold:
+    """The threshold that a share `false_alarm` of independent noise `scores` exceeds."""
+    expected = len(scores) * false_alarm
+    if expected >= _COUNTABLE:
+        return _count(scores, false_alarm)
+    if shortfall := _shortfall(expected, len(scores)):
+        raise InputError(
+            f"{len(scores):,} noise samples are too few for a false-alarm probability of {false_alarm:.3g}: "
+            f"a tail fit needs {math.ceil(len(scores) * shortfall):,}, counting {math.ceil(_COUNTABLE / false_alarm):,}"
+        )
+    return _fit_tail(scores, len(scores), expected)
+
+
+def from_sliding(scores: np.ndarray, band: float, false_alarm: float) -> Threshold:
+    """The threshold for `false_alarm` per 50 mHz.
+
+    `scores` [realisation, window] come from half-overlapping windows on `band` Hz of continuous noise.
+    """
+    check_noise(len(scores), scores.shape[1], band, false_alarm)
+    in_band = false_alarm_in(band, false_alarm)
+    if len(scores) * min(in_band, 1 - in_band) >= _COUNTABLE:
+        return _count(scores.max(1), in_band)
+    return _fit_tail(scores[is_peak(scores)], scores.size, _expected_peaks(len(scores) * band, false_alarm))
+
+
+def check_noise(realisations: int, windows: int, band: float, false_alarm: float) -> None:
+    """Refuse too little noise for `from_sliding`, before any is drawn."""
+    total = realisations * band
+    if shortfall := _shortfall(_expected_peaks(total, false_alarm), realisations * windows):
+        to_count = _COUNTABLE * band / false_alarm_in(band, false_alarm)
+        raise InputError(
+            f"evaluation.noise_band: {total:.3g} Hz of noise is too little for {false_alarm:.3g} false alarms per "
+            f"50 mHz; a tail fit needs {math.ceil(total * shortfall):,} Hz, counting {math.ceil(to_count):,} Hz"
+        )
+
+
+def _expected_peaks(band: float, false_alarm: float) -> float:
+    return -math.log1p(-false_alarm) * band / REFERENCE_BAND
+
+
+def _shortfall(expected: float, samples: int) -> float:
+    """By what factor the noise must grow for a tail fit; 0 if it suffices."""
+    factor = max(_FITTABLE / expected, 5 * _TAIL_PEAKS[0] / max(samples, 1))
+    return factor if factor > 1 else 0
+
+
+def _count(scores: np.ndarray, false_alarm: float) -> Threshold:
+    # The number of scores below the true quantile is binomial, whatever their distribution.
+    rng, n = streams.generator(0, "threshold-error"), len(scores)
+    ranks = rng.binomial(n, 1 - false_alarm, DRAWS) - rng.uniform(size=DRAWS)
+    draws = np.interp(ranks, np.arange(n), np.sort(scores))
+    return Threshold(float(np.quantile(scores, 1 - false_alarm, method="weibull")), draws, "counting")
+
+
+def _fit_tail(peaks: np.ndarray, samples: int, expected: float) -> Threshold:
+    """The level that `expected` of the peaks exceed, if the loudest fall off exponentially."""
+    loudest = np.sort(peaks)[::-1].astype(float)
+    used = min(_TAIL_PEAKS[1], samples // 5, len(loudest) - 1)
+    if used < expected:  # false alarms are so common here that ranks say more than a fit
+        return _count(peaks, min(expected / len(peaks), 0.999))
+    base, scale = loudest[used], np.mean(loudest[:used] - loudest[used]) if used else 0.0
+    rng = streams.generator(0, "threshold-error")
+    scales, counts = scale * used / rng.gamma(used, size=DRAWS), rng.gamma(used + 1, size=DRAWS)
+    predicted = np.array([used / 2, used / 5, expected])
+    levels = base + scale * np.log(used / predicted)
+    check = {"level": levels, "predicted": predicted, "counted": (loudest > levels[:, None]).sum(1)}
+    draws = base + scales * np.log(counts / expected)
+    return Threshold(
+        float(levels[-1]), draws, "exponential tail fit", {k: v.tolist() for k, v in check.items()}
+    )
