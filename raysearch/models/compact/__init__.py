@@ -1,0 +1,1 @@
+"""The compact network: learned matched filters, hard attention on tracks, a coherent head."""

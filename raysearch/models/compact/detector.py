@@ -1,0 +1,96 @@
+"""The compact network as a detector. Every result is a maximum over the same blocks of frequency."""
+
+import math
+
+import keras
+import numpy as np
+from scipy.ndimage import maximum_filter1d
+
+from raysearch.cw import prior
+from raysearch.cw.case import Case
+from raysearch.errors import RunError
+from raysearch.formats.folder import Table
+from raysearch.models import networks
+from raysearch.models.base import Detector
+from raysearch.models.compact.layers import Tensor
+from raysearch.models.compact.network import CompactNetwork
+
+MARGINS_A_PIECE = 8  # a band is scored in pieces at least so many margins wide
+
+
+class CompactDetector(Detector):
+    def __init__(self, case: Case, network: CompactNetwork) -> None:
+        super().__init__(case)
+        self.network = network
+        self._block = network.layout.block_bins
+        # In blocks: how far a track reaches from its frequency at mid-span.
+        self._margin = math.ceil((case.signal_width(case.segments) / 2 + prior.EDGE_BINS) / self._block)
+        self._compiled: dict[int, keras.Model] = {}
+
+    def frequencies(self, windows: np.ndarray, first_bin: np.ndarray | int) -> np.ndarray:
+        """[n] detector-frame frequency (Hz) at mid-span of the loudest track of each window."""
+        logit, position = self._blocks(windows)
+        loudest = np.take_along_axis(position, logit.argmax(1)[:, None], 1)[:, 0]
+        return (first_bin + loudest.astype(float)) / self.case.segment_duration
+
+    def slide(self, band: np.ndarray, first_bin: int) -> np.ndarray:
+        """Each block is scored once, however many windows hold it."""
+        band = self.checked_band(band)
+        logit, position = self._band_blocks(band)
+        order = np.argsort(position)
+        starts = self.window_starts(band.shape[1])
+        ranges = np.searchsorted(position[order], np.column_stack([starts, starts + self.case.bins]))
+        return np.array([logit[order[low:high]].max(initial=logit.min()) for low, high in ranges])
+
+    def candidates(self, band: np.ndarray, first_bin: int) -> Table:
+        """The loudest track of each neighbourhood. `freq` is in the detectors' frame, at mid-span."""
+        logit, position = self._band_blocks(self.checked_band(band))
+        peaks = logit == maximum_filter1d(logit, 2 * self._margin + 1)
+        return {"statistic": logit[peaks], "freq": (first_bin + position[peaks]) / self.case.segment_duration}
+
+    def _score(self, windows: np.ndarray, first_bin: np.ndarray) -> np.ndarray:
+        return self._blocks(windows)[0].max(1)
+
+    def _band_blocks(self, band: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[block] logits and positions of a band, from pieces that overlap only by their margins."""
+        width, margin = band.shape[1], self._margin
+        piece = max(math.ceil(self.case.bins / self._block), MARGINS_A_PIECE * margin)
+        step, edge = (piece - 2 * margin) * self._block, margin * self._block
+        starts = np.arange(0, width, step)
+        padded = np.pad(band, ((0, 0), (edge, starts[-1] + step + edge - width), (0, 0)))
+        pieces = np.lib.stride_tricks.sliding_window_view(padded, step + 2 * edge, axis=1)[:, ::step]
+        logit, position = self._blocks(pieces.transpose(1, 0, 3, 2))[..., margin:-margin]
+        if not np.isfinite(logit).all():
+            raise RunError("the model gave a non-finite statistic: is the band whitened to unit variance?")
+        position = np.clip(position + (starts - edge)[:, None], 0, width - 1)
+        blocks = math.ceil(width / self._block)
+        return logit.ravel()[:blocks], position.ravel()[:blocks]
+
+    def _blocks(self, inputs: np.ndarray) -> np.ndarray:
+        """[2, n, block] logits and positions of `inputs` [n, segments, any bins, channels]."""
+        count, segments, bins, channels = inputs.shape
+        # Padding to whole blocks and whole batches leaves one shape to compile.
+        shape = (segments, self._block * math.ceil(bins / self._block), channels)
+        if shape[1] not in self._compiled:
+            self._compiled[shape[1]] = _Blocks(self.network)
+        batch = max(1, networks.batch_size(shape) // 4)
+        outputs = []
+        for start in range(0, count, batch):
+            part, padded = inputs[start : start + batch], np.zeros((batch, *shape), np.float32)
+            padded[: len(part), :, :bins] = part
+            outputs.append(self._compiled[shape[1]].predict_on_batch(padded)[: len(part)])
+        return np.moveaxis(np.concatenate(outputs), -1, 0)
+
+
+class _Blocks(keras.Model):
+    """A compiled view of the network's blocks, which shares its weights: [batch, block, (logit, position)]."""
+
+    def __init__(self, network: CompactNetwork) -> None:
+        super().__init__(name="blocks", dtype="float32")
+        self.network = network
+        self.built = True
+        self.compile(optimizer=None, jit_compile=True)
+
+    def call(self, windows: Tensor) -> Tensor:
+        blocks = self.network.blocks(windows)
+        return keras.ops.stack([blocks.logit, blocks.position], axis=-1)

@@ -1,0 +1,114 @@
+"""Settings, presets and training examples of the compact network."""
+
+import math
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from raysearch import streams
+from raysearch.cw import noise, prior
+from raysearch.cw.case import DAY, Case
+from raysearch.errors import InputError
+from raysearch.formats.folder import Folder
+from raysearch.models.base import Detector, ModelSettings, Preset
+from raysearch.models.compact import design
+
+if TYPE_CHECKING:
+    from raysearch.cw.bank import Bank
+
+MAX_STRETCHES = 512
+MAX_HEAD_TEMPLATES = 2**18  # filters x head filters x stretches: about 100 weights each
+MAX_ACTIVATIONS = 2**29  # of one window
+
+
+class CompactSettings(ModelSettings):
+    """Budgets. Stretch length, taps, slopes and the head's coherence follow from them and the case."""
+
+    name: Literal["compact"] = "compact"
+    jit_compile: ClassVar[bool | str] = True
+
+    filters: int = Field(24, ge=1, le=1024, description="patches of the prior; the cost grows with them")
+    head_filters: int = Field(12, ge=1, le=64, description="for each filter")
+    codewords: int = Field(64, ge=1, le=4096, description="phase patterns that the head tries")
+    block_band: float = Field(2.2e-3, gt=0, le=1, description="Hz from which each filter keeps one track")
+    slope_step: float = Field(
+        1.25, ge=0.1, le=10, description="between tracks, in stretch bins over the span"
+    )
+    kernel_scale: float = Field(1, gt=0, le=4, description="multiplies the derived numbers of taps")
+    stretch_duration: float | None = Field(None, gt=0, le=4 * DAY, description="s; derived by default")
+    filter_mismatch: float = Field(0.3, gt=0, description="the most that a derived stretch may lose")
+    codeword_mismatch: float = Field(0.2, gt=0, description="the most that the head's coherence may lose")
+
+    @classmethod
+    def preset(cls, preset: Preset, case: Case) -> dict[str, Any]:
+        if preset == "paper":
+            return {
+                "model": {"filters": 160, "head_filters": 16, "codewords": 256},
+                "training": {"epochs": 20, "steps_per_epoch": 1000, "batch_size": 64, "learning_rate": 1e-3},
+            }
+        short = case.span <= 3 * DAY
+        return {
+            "model": {"head_filters": 6, "codewords": 8} if short else {},
+            "training": {
+                "epochs": 4 if short else 6,
+                "steps_per_epoch": 100 if short else 250,
+                "batch_size": 64,
+                "learning_rate": 3e-3,
+            },
+        }
+
+    def check(self, case: Case) -> None:
+        stretches = math.ceil(case.segments / design.stretch_lengths(self, case)[-1])
+        if stretches > MAX_STRETCHES:
+            raise InputError(
+                f"the span could need {stretches} stretches, and the compact network takes {MAX_STRETCHES}: "
+                "raise model.stretch_duration or shorten the span"
+            )
+        heads = self.filters * self.head_filters
+        blocks = case.bins / design.block_bins(self, case, 1)
+        if heads * stretches > MAX_HEAD_TEMPLATES or 4 * heads * self.codewords * blocks > MAX_ACTIVATIONS:
+            raise InputError(
+                "the head would not fit in memory: lower model.filters, model.head_filters or "
+                "model.codewords, or raise model.block_band"
+            )
+
+    def stem_widths(self, case: Case) -> tuple[int, ...]:
+        layout = design.design(self, case).layout
+        return (math.ceil(layout.taps / layout.stretch_segments),)
+
+    def crop_bins(self, case: Case) -> int:
+        """The width of a training example: the fewest whole blocks that hold every signal."""
+        block = design.design(self, case).layout.block_bins
+        return block * math.ceil((case.signal_width(case.segments) + 2 * prior.EDGE_BINS) / block)
+
+    def examples(
+        self, case: Case, bank: "Bank", rng: np.random.Generator, count: int, progress: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        bins = self.crop_bins(case)
+        crops, labels = noise.noise(case, rng, count, bins), np.zeros((count, 2), np.float32)
+        strips, params = bank.draw(rng, count // 2, bins)
+        strips.add_to(crops[1::2], params["first_bin"])
+        labels[1::2] = 1
+        return crops, labels
+
+    def build(self, case: Case) -> Any:
+        from raysearch.models.compact.network import CompactNetwork
+
+        plan = design.design(self, case)
+        network = CompactNetwork(plan.layout)
+        network.start_from(design.starting_weights(plan))
+        network.centre_on(
+            noise.noise(case, streams.generator(0, "train/compact-noise"), 4, self.crop_bins(case))
+        )
+        return network
+
+    def load(self, folder: Folder) -> Any:
+        import raysearch.models.compact.network  # noqa: F401 (registers the network with Keras)
+
+        return super().load(folder)
+
+    def detector(self, case: Case, network: Any) -> Detector:
+        from raysearch.models.compact.detector import CompactDetector
+
+        return CompactDetector(case, network)
