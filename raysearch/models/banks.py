@@ -43,6 +43,16 @@ def cover(points: np.ndarray, metric: np.ndarray, step: float, rounds: int = 3) 
     return _k_means(points, _centroids(points, cell)[common], metric, rounds)
 
 
+def group(
+    points: np.ndarray, metric: np.ndarray, step: float, rounds: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Like `cover`, but no point is left out; also returns each point's template."""
+    cell = _cells(points, metric, step)
+    for _ in range(rounds):
+        cell = np.unique(nearest(points, _centroids(points, cell), metric)[0], return_inverse=True)[1]
+    return _centroids(points, cell), cell
+
+
 def cover_prior(draw: Callable[[int], np.ndarray], metric: np.ndarray, step: float) -> np.ndarray:
     """`cover` for as many points of `draw(n)` as the bank turns out to need."""
     points = draw(FIRST_DRAWS)

@@ -1,0 +1,1 @@
+"""A hierarchical matched filter with a learned final statistic."""

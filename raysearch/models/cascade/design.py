@@ -1,0 +1,93 @@
+"""How finely each stage searches and how many candidates it passes on.
+
+Steps and scatters are radians of root-mean-square phase: their square is a mismatch.
+"""
+
+import math
+from dataclasses import dataclass
+
+from raysearch.cw.case import DAY, Case
+
+HOUR = 3600.0
+DOPPLER_DRIFT = 1.1e-10  # 1/s: the most that the Earth's motion changes a frequency, relative to it
+REFERENCE_CELLS = 40 * 824  # span times band of the window that the survivor counts below refer to
+
+
+@dataclass(frozen=True)
+class Refinement:
+    """One stage after the track sums."""
+
+    coherence: float  # s
+    scatter: float  # by which noise has moved the candidates that arrive
+    codewords: int
+    filters: int  # of one stretch; a fully coherent stage has one a codeword
+    candidates: int  # that enter, a window
+    blocks_per_term: int = 4  # added up before the matrix product
+
+
+@dataclass(frozen=True)
+class Design:
+    stretch: float  # s that a chirp filter spans
+    joint: bool  # whether a filter adds the detectors coherently and has both polarisations
+    oversampling: float  # of the filters' frequency axis
+    filter_step: float
+    track_step: float
+    block: float  # s, short enough for a signal's frequency to be constant
+    refinements: tuple[Refinement, ...]
+    polish: Refinement
+
+
+def first_stretch(case: Case, freq: float, effort: float) -> tuple[float, bool]:
+    """The longest first stage whose filters are affordable: its duration, and whether it is joint."""
+    f1dot, f2dot = (high - low for low, high in case.spin_down_ranges(freq))
+    spin_spread = (f1dot + f2dot * case.span) / effort
+    sky_spread = 0 if case.sky else freq / math.sqrt(effort)
+    if sky_spread <= 60 and spin_spread <= (6e-8 if case.sky else 2e-9):
+        return DAY, True
+    if sky_spread <= 250 and spin_spread <= (1e-6 if case.sky else 1e-8):
+        return DAY / 2, True
+    # Any longer, and the turning antenna pattern cancels the signal in a filter that ignores it.
+    return 4 * HOUR, False
+
+
+def design_for(case: Case, freq: float, effort: float) -> Design:
+    """The stages for the case's signals near `freq`. The cost grows about in proportion to `effort`."""
+    stretch, joint = first_stretch(case, freq, effort)
+    if not joint:
+        filter_step, track_step, survivors = 0.4, 0.5 * (freq / 500) ** 0.25, 45_000
+    elif case.sky:
+        filter_step, track_step, survivors = 0.6, 0.6, 1000 if stretch == DAY else 4000
+    else:
+        filter_step = track_step = 0.68 * (freq / 20) ** 0.14
+        survivors = 2500 if stretch == DAY else 8000
+    coarser = effort ** (-0.25 if joint else -0.2)
+    entering = effort * survivors * case.band * case.span / REFERENCE_CELLS
+
+    rich = 1 if joint else 2  # a short first stage leaves larger errors
+    ladder = [(DAY / 2, 512, 64), (DAY, 512 * rich, 64 * rich), (2.5 * DAY, 1024 * rich, 128 * rich)]
+    ladder += [(days * DAY, 2048, 512) for days in (8, 24, 72, 216)]
+    refinements = []
+    for coherence, codewords, filters in ladder:
+        if stretch < coherence < case.span / 1.5:
+            scatter = 0.25 if refinements else 0.15
+            refinements.append(Refinement(coherence, scatter, codewords, filters, _at_least_64(entering)))
+            entering /= 4
+    last = 512 * rich**2
+    refinements.append(Refinement(case.span, 0.3, last, last, _at_least_64(entering / 2)))
+
+    f1dot, f2dot = (max(map(abs, limits)) for limits in case.spin_down_ranges(freq))
+    drift = freq * DOPPLER_DRIFT + f1dot + f2dot * case.span
+    return Design(
+        stretch=stretch,
+        joint=joint,
+        oversampling=2.45 if effort > 0.4 else 1.85,
+        filter_step=min(filter_step * coarser, 1.4),
+        track_step=min(track_step * coarser, 1.4),
+        block=min(0.75 * HOUR, math.sqrt(0.8 / drift)),
+        refinements=tuple(refinements),
+        polish=Refinement(case.span, 0.1, 256, 256, 24),
+    )
+
+
+def _at_least_64(candidates: float) -> int:
+    return max(64, math.ceil(candidates))

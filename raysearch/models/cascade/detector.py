@@ -1,0 +1,66 @@
+"""The cascade behind the common detector interface."""
+
+from typing import Any
+
+import numpy as np
+
+from raysearch.cw import tracks
+from raysearch.formats.folder import Table
+from raysearch.models import networks
+from raysearch.models.base import Detector
+from raysearch.models.cascade import calibration, estimates, ranking
+from raysearch.models.cascade.matched_filter import MatchedFilter
+
+SIDEBANDS = 5e-5  # Hz on either side of a track, where the antenna pattern puts power too
+NETWORK_BATCH = 256
+
+
+class CascadeDetector(Detector):
+    """The statistic is 2F plus twice the network's output; with no network it is 2F alone."""
+
+    def __init__(self, matched: MatchedFilter, network: Any = None) -> None:
+        super().__init__(matched.case)
+        self.matched, self.network = matched, network
+        # Only a network carries a calibration, and only for the band of its case.
+        self.depends_on_frequency = network is None or not calibration.is_needed(self.case)  # type: ignore[misc]
+
+    def loudest(self, window: np.ndarray, first_bin: int) -> dict[str, float]:
+        """The best signal in one window, with the columns of `candidates` and `plain`, the highest 2F."""
+        peaks = self.matched.search(window, first_bin)
+        statistic = peaks.two_f
+        if self.network is not None:
+            inputs = ranking.features(*estimates.whitened(peaks.amplitudes.sum(1), peaks.antenna.sum(1)))
+            centre = (first_bin + self.case.bins / 2) / self.case.segment_duration
+            terms = calibration.terms(self.case, self.matched.effort, np.clip([centre], *self.case.freq))
+            inputs = np.column_stack([inputs, terms.repeat(len(inputs), 0)]).astype(np.float32)
+            statistic = statistic + 2 * networks.predict(self.network, inputs, NETWORK_BATCH)[:, 0]
+        each = estimates.two_f(peaks.amplitudes, peaks.antenna)
+        columns = {"statistic": statistic, **peaks.params, "two_f": peaks.two_f}
+        columns |= {f"two_f_{name}": column for name, column in zip(self.case.detectors, each.T, strict=True)}
+        best = statistic.argmax()
+        return {key: float(column[best]) for key, column in columns.items()} | {
+            "plain": float(peaks.two_f.max())
+        }
+
+    def candidates(self, band: np.ndarray, first_bin: int) -> Table:
+        """The best signal of each window, unless a louder one shares its frequencies.
+
+        Columns: `statistic`; `freq`, `f1dot`, `f2dot`, `alpha` and `delta`, at the start of the data and at
+        the barycentre; `two_f`, and `two_f_H1` and so on for each detector alone.
+        """
+        band, bins = self.checked_band(band), self.case.bins
+        rows = [self.loudest(band[:, s : s + bins], first_bin + s) for s in self.window_starts(band.shape[1])]
+        table = {key: np.array([row[key] for row in rows]) for key in rows[0] if key != "plain"}
+        low, high = tracks.extent(self.case.observation, table)
+        kept = np.zeros(len(rows), bool)
+        for row in np.argsort(-table["statistic"], kind="stable"):
+            near = slice(max(row - 2, 0), row + 3)
+            overlaps = (low[near] - SIDEBANDS < high[row]) & (low[row] < high[near] + SIDEBANDS)
+            kept[row] = not (kept[near] & overlaps).any()
+        return {key: column[kept] for key, column in table.items()}
+
+    def _score(self, windows: np.ndarray, first_bin: np.ndarray) -> np.ndarray:
+        scores = np.empty(len(windows), np.float32)
+        for index in np.argsort(first_bin, kind="stable"):  # so that no plan is built twice
+            scores[index] = self.loudest(windows[index], int(first_bin[index]))["statistic"]
+        return scores

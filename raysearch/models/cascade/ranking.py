@@ -1,0 +1,75 @@
+"""The learned part: how much likelier a peak's polarisation is for a signal than for noise.
+
+2F treats all polarisations alike. But a signal that barely reaches the threshold is one seen edge-on,
+and so almost linearly polarised, while a noise peak has any polarisation. The network sees signals and
+noise peaks of equal 2F, so its logit is the log-likelihood ratio that 2F leaves out.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from raysearch.cw import geometry, prior
+from raysearch.cw.case import Case
+from raysearch.models.cascade.sampling import ShortTransform
+
+FEATURES = 6
+TWO_F_RANGE = (30.0, 130.0)  # where the decision can hang on the polarisation
+DEPTH_RANGE = (0.85, 1.25)  # of training signals, relative to the case's
+MAX_LOGIT = 5.0  # so that a loud signal is found whatever its polarisation
+
+
+def features(whitened: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
+    """float32 [n, FEATURES] from complex amplitudes [n, 2] along the antenna matrix's axes, and its eigenvalues."""
+    power = np.abs(whitened) ** 2
+    total = power.sum(1) + 1e-30
+    cross = 2 * whitened[:, 0] * whitened[:, 1].conj() / total
+    stokes = [(power[:, 1] - power[:, 0]) / total, np.abs(cross.real), np.abs(cross.imag)]
+    loudness = 2 * np.log(np.clip(2 * total, *TWO_F_RANGE) / 65)
+    return np.column_stack([*stokes, loudness, 5 * sensitivity - 1]).astype(np.float32)
+
+
+def examples(case: Case, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Features and labels, in pairs of a signal and a noise peak. Fa and Fb are drawn, not searched for."""
+    pairs, draws = -(-count // 2), 8 * count
+    sources = prior.draw_sources(case, rng, draws)
+    antenna = geometry.antenna_coefficients(sources["alpha"], sources["delta"])
+    sensitivity = np.maximum(np.linalg.eigvalsh(antenna @ _response(case) @ antenna.swapaxes(1, 2)), 0)
+    plus, cross = (1 + sources["cosi"] ** 2) / 2, sources["cosi"]
+    angle = rng.uniform(0, np.pi, draws)  # twice psi, counted from the antenna matrix's axes
+    cos, sin = np.cos(angle), np.sin(angle)
+    amplitude = np.column_stack([plus * cos + 1j * cross * sin, plus * sin - 1j * cross * cos])
+    depth = case.test_depth(sources["freq"]) * rng.uniform(*DEPTH_RANGE, draws)
+    signal = amplitude * np.sqrt(sensitivity * case.observation.data_time / 2) / depth[:, None]
+    noise, direction = rng.normal(0, np.sqrt(0.5), (2, draws, 4)).view(complex)
+    signal += noise
+    norm = np.linalg.norm(signal, axis=1, keepdims=True)
+    peak = direction * norm / np.linalg.norm(direction, axis=1, keepdims=True)
+    two_f = 2 * norm[:, 0] ** 2
+    chosen = np.argsort(np.abs(two_f - np.clip(two_f, *TWO_F_RANGE)), kind="stable")[:pairs]
+    both = np.stack([signal[chosen], peak[chosen]], 1).reshape(-1, 2)
+    inputs = features(both, np.repeat(sensitivity[chosen], 2, 0))
+    return inputs[:count], np.tile(np.float32([1, 0]), pairs)[:count, None]
+
+
+def build(width: int, offsets: np.ndarray) -> Any:
+    """The network. Its input is the features, then terms that the frozen `offsets` (in 2F) multiply."""
+    import keras
+
+    inputs = keras.Input((FEATURES + len(offsets),))
+    hidden = inputs[:, :FEATURES]
+    for _ in range(2):
+        hidden = keras.layers.Dense(width, activation="silu")(hidden)
+    logit = MAX_LOGIT * keras.layers.Dense(1, activation="tanh", kernel_initializer="zeros")(hidden)
+    calibration = keras.layers.Dense(1, use_bias=False, trainable=False, name="calibration")
+    network = keras.Model(inputs, logit - calibration(inputs[:, FEATURES:]) / 2, name="cascade_ranking")
+    calibration.set_weights([offsets[:, None]])
+    return network
+
+
+@functools.lru_cache(maxsize=4)
+def _response(case: Case) -> np.ndarray:
+    """The weighted mean of the detector tensor's outer product: [6, 6]."""
+    tensor = ShortTransform(case, 1800, 1).blocks.tensor.reshape(-1, 6).astype(float)
+    return tensor.T @ tensor

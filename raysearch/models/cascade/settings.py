@@ -1,0 +1,82 @@
+"""The cascade's settings. This module is light: the stages are imported when they are first used."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from raysearch.cw.case import DAY, Case
+from raysearch.errors import InputError
+from raysearch.models.base import ModelSettings, Preset
+
+if TYPE_CHECKING:
+    from raysearch.cw.bank import Bank
+    from raysearch.models.cascade.detector import CascadeDetector
+    from raysearch.models.cascade.matched_filter import MatchedFilter
+
+SPANS = (DAY / 24, 31 * DAY)  # past a month, the phase is no longer linear in six coordinates
+
+
+class CascadeSettings(ModelSettings):
+    name: Literal["cascade"] = "cascade"
+    effort: float = Field(1.0, ge=0.02, le=16, description="cost, relative to the default; buys sensitivity")
+    backend: Literal["numba", "jax", "numpy"] = Field("numba", description="numba for CPUs, jax for GPUs")
+    width: int = Field(16, ge=1, le=1024, description="of the ranking network's two hidden layers")
+    calibration_windows: int = Field(60, ge=10, le=100_000, description="at each frequency of a wide band")
+    cache_megabytes: float = Field(512, ge=0, description="for the banks of frequencies not in use")
+
+    @classmethod
+    def preset(cls, preset: Preset, case: Case) -> dict[str, Any]:
+        laptop = preset == "laptop"
+        return {
+            "model": {} if laptop else {"effort": 4.0, "calibration_windows": 400},
+            "training": {
+                "epochs": 4 if laptop else 16,
+                "steps_per_epoch": 150,
+                "batch_size": 256,
+                "learning_rate": 0.005,
+                "validation_examples": 8192,
+            },
+            "bank_size": 0,
+            "validation": {"signals": 0, "noise": 0},
+            "evaluation": {"signals": 1000, "noise_band": 300 * case.band / 2 + 2.5, "curve_signals": 200}
+            if laptop
+            else {"signals": 8192, "noise_band": 120, "curve_signals": 1024},
+        }
+
+    def check(self, case: Case) -> None:
+        if not SPANS[0] <= case.span <= SPANS[1]:
+            raise InputError(
+                f"the cascade takes from 1 hour to 31 days of data, not {case.span / DAY:.3g} days"
+            )
+        if case.observation.data_time <= 0:
+            raise InputError("the observation holds no data: all its weights are zero")
+
+    def examples(
+        self, case: Case, bank: "Bank", rng: np.random.Generator, count: int, progress: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        from raysearch.models.cascade import calibration, ranking
+
+        features, labels = ranking.examples(case, rng, count)
+        return np.pad(features, ((0, 0), (0, calibration.TERMS))), labels
+
+    def build(self, case: Case) -> Any:
+        """The ranking network. For a wide band this also runs the cascade on noise, to calibrate it."""
+        from raysearch.models.cascade import calibration, ranking
+
+        offsets = np.zeros(calibration.TERMS)
+        if calibration.is_needed(case):
+            offsets = calibration.fit(self.matched_filter(case), self.calibration_windows)
+        return ranking.build(self.width, offsets)
+
+    def detector(self, case: Case, network: Any = None) -> "CascadeDetector":
+        """With no `network` the statistic is plain 2F, which needs no training and no Keras."""
+        from raysearch.models.cascade.detector import CascadeDetector
+
+        return CascadeDetector(self.matched_filter(case), network)
+
+    def matched_filter(self, case: Case) -> "MatchedFilter":
+        from raysearch.models.cascade.matched_filter import MatchedFilter
+
+        self.check(case)
+        return MatchedFilter(case, self.effort, self.backend, self.cache_megabytes * 2**20)
