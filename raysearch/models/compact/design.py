@@ -3,7 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,11 @@ from raysearch.models.compact.patches import ERRORS, Stretches, draw_points
 if TYPE_CHECKING:
     from raysearch.models.compact.settings import CompactSettings
 
-STRETCH_DAYS = (2, 1, 1 / 2, 1 / 3, 1 / 4, 1 / 6, 1 / 8)  # tried in this order
+STRETCH_DAYS = (1, 1 / 2, 1 / 4, 1 / 8)
 MAX_TAPS = 15  # a stretch that needs more is too long, unless it is the shortest
+FULL_GROUPS = 4  # more groups than this share the codewords' cost, with fewer each
+KEPT_SHARE = 1e-4  # about the share of independent tracks that attention keeps
+PATCHES_TRIED = 8
 MAX_FAN_TERMS = 1600  # slopes x stretches: each is one slice in the compiled graph
 SCAN_POWER, HEAD_POWER = 0.92, 0.97  # the share of a signal's power that the taps must hold
 SLOPE_COVERAGE = 0.97  # the share of signals whose slope lies within the fan
@@ -26,6 +29,7 @@ DRIFT_ERROR = 0.7  # bins over the whole span, likewise
 BLOCK_BINS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)  # lengths that FFTs like
 POINTS_A_TEMPLATE = 60
 SIGNALS_A_FILTER = 96
+KERNEL_SIZE = 3.0  # the layers ignore a kernel's scale: it only sets how fast the optimiser changes it
 
 
 @dataclass(frozen=True)
@@ -38,21 +42,27 @@ class Design:
     codebook: np.ndarray  # [codeword, 11] offsets from a head centre
 
 
+class _Cover(NamedTuple):
+    power_needed: float  # in proportion to the rho² of a signal that attention keeps half the time
+    stretches: Stretches
+    centres: np.ndarray
+    taps: int
+
+
 @functools.lru_cache(maxsize=4)
 def design(settings: "CompactSettings", case: Case) -> Design:
-    """The longest stretch that the filters cover, and the longest coherence that the codewords cover."""
+    """The most sensitive stretch for the filters, and the longest coherence that the codewords cover."""
     rng = streams.generator(0, "train/compact-design")
     points = draw_points(case, rng, POINTS_A_TEMPLATE * settings.filters * settings.head_filters)
-    for segments in stretch_lengths(settings, case):
-        stretches = Stretches(case, segments)
-        metric = stretches.metric()
-        centres = _templates(
-            points[: 4 * POINTS_A_TEMPLATE * settings.filters], metric, settings.filters, rng, 20
-        )
-        patch, mismatch = banks.nearest(points, centres, metric)
-        taps = stretches.taps(centres[:16], SCAN_POWER)
-        if mismatch.mean() <= settings.filter_mismatch and taps <= MAX_TAPS:
-            break
+    some = points[: 4 * POINTS_A_TEMPLATE * settings.filters]
+    options = [
+        _cover(Stretches(case, length), some, settings, rng) for length in stretch_lengths(settings, case)
+    ]
+    affordable = [option for option in options if option.taps <= MAX_TAPS] or options[-1:]
+    _, stretches, centres, taps = min(affordable, key=lambda option: option.power_needed)
+    taps = min(taps, 2 * MAX_TAPS + 1)
+    metric = stretches.metric()
+    patch = banks.nearest(points, centres, metric)[0]
 
     reach = np.quantile(abs(stretches.slope(points - centres[patch])), SLOPE_COVERAGE)
     step = settings.slope_step / stretches.count
@@ -72,7 +82,8 @@ def design(settings: "CompactSettings", case: Case) -> Design:
     offsets = rng.permutation(offsets)[: POINTS_A_TEMPLATE * settings.codewords]
     for groups in sorted({math.ceil(stretches.count / length) for length in range(1, stretches.count + 1)}):
         metric = stretches.phase_metric(math.ceil(stretches.count / groups))
-        codebook = _templates(offsets, metric, settings.codewords, rng)
+        size = min(settings.codewords, max(FULL_GROUPS * settings.codewords // groups, 1))
+        codebook = _templates(offsets, metric, size if groups < stretches.count else 1, rng)
         if banks.nearest(offsets, codebook, metric)[1].mean() <= settings.codeword_mismatch:
             break
 
@@ -89,9 +100,9 @@ def design(settings: "CompactSettings", case: Case) -> Design:
         slopes=slopes,
         slope_step=step,
         head_filters=settings.head_filters,
-        head_taps=scaled(stretches.taps(centres[:16], HEAD_POWER)),
+        head_taps=scaled(min(stretches.taps(centres[:PATCHES_TRIED], HEAD_POWER), taps + 4)),
         head_groups=groups,
-        codewords=settings.codewords,
+        codewords=len(codebook),
     )
     return Design(layout, stretches, centres, members, head_centres, codebook)
 
@@ -110,12 +121,11 @@ def starting_weights(plan: Design) -> dict[str, np.ndarray]:
         )
 
     def kernel(values: np.ndarray) -> np.ndarray:
-        """The layers ignore a kernel's scale, which only sets how fast the optimiser changes it."""
         parts = np.stack([padded(values).real, padded(values).imag])
-        return parts / parts.std()
+        return KERNEL_SIZE * parts / parts.std()
 
     return {
-        "scan_kernel": kernel(np.array(scan)),
+        "scan_kernel": kernel(np.array([filters * share**0.25 for filters, share in scan])),
         "drift": padded(np.array([stretches.drift(centre) for centre in plan.centres])),
         "head_kernel": kernel(np.moveaxis(head, 1, -1)),
         "codebook": padded(stretches.phases(plan.codebook)).T,
@@ -140,6 +150,25 @@ def block_bins(settings: "CompactSettings", case: Case, stretch_segments: float)
     return min(whole, key=lambda bins: abs(math.log(bins / wanted)))
 
 
+def _cover(
+    stretches: Stretches, points: np.ndarray, settings: "CompactSettings", rng: np.random.Generator
+) -> _Cover:
+    """Cut the prior into patches. Longer stretches sum less noise, but their filters catch less signal."""
+    from scipy.special import chdtri
+
+    metric = stretches.metric()
+    centres = _templates(points, metric, settings.filters, rng, rounds=20)
+    patch = banks.nearest(points, centres, metric)[0]
+    taps = stretches.taps(centres[:PATCHES_TRIED], SCAN_POWER)
+    tried = [(points[patch == index], centres[index]) for index in np.unique(patch)[:PATCHES_TRIED]]
+    caught = np.mean(
+        [_principal_filters(stretches, own, centre, min(taps, MAX_TAPS))[1].sum() for own, centre in tried]
+    )
+    freedom = 4 * stretches.count
+    handicap = stretches.count**0.1  # short stretches also leave the head more phases to find
+    return _Cover(handicap * (chdtri(freedom, KEPT_SHARE) - freedom) / caught, stretches, centres, taps)
+
+
 def _templates(
     points: np.ndarray, metric: np.ndarray, size: int, rng: np.random.Generator, rounds: int = 10
 ) -> np.ndarray:
@@ -149,14 +178,14 @@ def _templates(
 
 def _principal_filters(
     stretches: Stretches, members: np.ndarray, centre: np.ndarray, taps: int
-) -> np.ndarray:
-    """[stretch, detector x tap, 2]: the two filters that catch most of a patch's power, weighted by it."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """The two filters [stretch, detector x tap, 2] that catch most of a patch's power, and their shares of it."""
     members = members[:SIGNALS_A_FILTER].copy()
     members[:, ERRORS] /= 2  # the scan's own grid is finer than the errors that noise adds
     signals = np.moveaxis(stretches.templates(members, centre, taps), 0, 2)
     signals = signals.reshape(*signals.shape[:2], -1)
     power, filters = np.linalg.eigh(signals @ signals.conj().swapaxes(1, 2))
-    return filters[..., -2:] * np.maximum(power[:, None, -2:], 0) ** 0.25
+    return filters[..., -2:], np.maximum(power[:, None, -2:], 0) / len(members)
 
 
 def _log_prior(plan: Design, centre: np.ndarray, members: np.ndarray, head_centres: np.ndarray) -> np.ndarray:

@@ -83,7 +83,7 @@ class CompactDetector(Detector):
 
 
 class _Blocks(keras.Model):
-    """A compiled view of the network's blocks, which shares its weights: [batch, block, (logit, position)]."""
+    """The network's blocks, compiled, with its weights shared: [batch, block, (logit, position)]."""
 
     def __init__(self, network: CompactNetwork) -> None:
         super().__init__(name="blocks", dtype="float32")

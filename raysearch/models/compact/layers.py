@@ -48,7 +48,7 @@ def stretch_spectra(windows: Tensor, layout: Layout) -> Tensor:
 
 
 def _correlator(real: Tensor, imaginary: Tensor) -> Tensor:
-    """Real matrices [..., part x input, part x output] that multiply by conjugates of [..., input, output]."""
+    """The conjugate of complex matrices [..., in, out], as real ones [..., part x in, part x out]."""
     upper = ops.concatenate([real, -imaginary], axis=-1)
     lower = ops.concatenate([imaginary, real], axis=-1)
     return ops.concatenate([upper, lower], axis=-2)
@@ -114,7 +114,7 @@ class TrackLayer(keras.Layer):
         return Tracks(place * FINE_STEP, slope)
 
     def _power(self, spectra: Tensor, margin: int) -> Tensor:
-        """[stretch, batch, filter, frequency] power with each filter's drift removed, and `margin` each side."""
+        """[stretch, batch, filter, frequency] power without the filters' drifts, and `margin` each side."""
         layout, samples = self.layout, spectra.shape[2]
         kernel = ops.stop_gradient(self.kernel)
         matrix = ops.reshape(
@@ -187,19 +187,17 @@ class CoherentHead(keras.Layer):
         groups, blocks = layout.head_groups, bins.shape[2]
         amplitudes = ops.einsum("bgnsk,gskc->bgnsc", self._unwind(bins, place, slope), self._orthonormal())
         shape = (-1, layout.filters, blocks, groups, layout.stretches // groups, 2, 2, layout.head_filters)
-        amplitudes = ops.transpose(ops.reshape(amplitudes, shape), (3, 6, 0, 1, 2, 7, 5, 4))
-        amplitudes = ops.reshape(amplitudes, (groups, 2, -1, 2 * layout.stretches // groups))
+        amplitudes = ops.transpose(ops.reshape(amplitudes, shape), (6, 3, 0, 1, 2, 7, 5, 4))
+        amplitudes = ops.reshape(amplitudes, (2, groups, -1, 2 * layout.stretches // groups))
         phases = ops.reshape(self.codebook, (groups, -1, layout.codewords))
-        sums = ops.einsum("qpik,qkm->qpim", amplitudes, _correlator(ops.cos(phases), ops.sin(phases)))
+        codewords = _correlator(ops.cos(phases), ops.sin(phases))
+        a_real, a_imaginary = ops.split(ops.matmul(amplitudes[0], codewords), 2, axis=-1)
+        b_real, b_imaginary = ops.split(ops.matmul(amplitudes[1], codewords), 2, axis=-1)
 
-        total = linear = 0
-        for group in range(groups):
-            (a_real, a_imaginary), (b_real, b_imaginary) = (ops.split(sums[group, p], 2, -1) for p in (0, 1))
-            power = sum(ops.square(part) for part in (a_real, a_imaginary, b_real, b_imaginary))
-            circular = 2 * (a_real * b_imaginary - a_imaginary * b_real)
-            total += power - 4
-            linear += ops.sqrt(ops.relu(ops.square(power) - ops.square(circular)) + TINY) - math.pi
-        logits = self.readout[0] * total + self.readout[1] * linear
+        power = sum(ops.square(part) for part in (a_real, a_imaginary, b_real, b_imaginary))
+        circular = 2 * (a_real * b_imaginary - a_imaginary * b_real)
+        linear = ops.sqrt(ops.relu(ops.square(power) - ops.square(circular)) + TINY)
+        logits = ops.sum(self.readout[0] * (power - 4) + self.readout[1] * (linear - math.pi), axis=0)
         logits = ops.reshape(logits, (-1, layout.filters, blocks, layout.head_filters, layout.codewords))
         rows = ops.arange(layout.filters, dtype="int32")[:, None] * layout.slopes + slope
         prior = ops.take(ops.reshape(self.prior, (-1, layout.head_filters)), rows, axis=0)
@@ -223,7 +221,7 @@ class CoherentHead(keras.Layer):
         return ops.concatenate([real * cos + imaginary * sin, imaginary * cos - real * sin], axis=-1)
 
     def _orthonormal(self) -> Tensor:
-        """The kernel with its two polarisations orthonormal in each group, so that noise gives chi-squared."""
+        """The kernel with its polarisations orthonormal in each group, so that noise gives chi-squared."""
         layout = self.layout
         kernel = ops.reshape(self.kernel, (2, layout.filters, layout.head_groups, -1, 2, layout.head_filters))
 

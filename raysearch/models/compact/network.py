@@ -10,7 +10,6 @@ from keras import ops
 from raysearch.models.compact.layers import CoherentHead, Tensor, TrackLayer, read_tracks, stretch_spectra
 from raysearch.models.compact.layout import HEAD_OVERSAMPLING, SCAN_OVERSAMPLING, Layout
 
-
 BIAS_RATE = 10  # the biases have much further to move than any other weight
 NOISE_LOGIT = -1.5  # about where training leaves a typical crop of noise
 

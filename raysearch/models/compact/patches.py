@@ -26,7 +26,7 @@ def draw_points(case: Case, rng: np.random.Generator, n: int) -> np.ndarray:
 
 
 class Stretches:
-    """An observation cut into stretches of `segments` segments. Arrays are [detector, stretch, sample, ...]."""
+    """A case cut into stretches of `segments` segments. Arrays are [detector, stretch, sample, ...]."""
 
     def __init__(self, case: Case, segments: float) -> None:
         duration = segments * case.segment_duration

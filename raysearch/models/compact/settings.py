@@ -17,8 +17,9 @@ from raysearch.models.compact import design
 if TYPE_CHECKING:
     from raysearch.cw.bank import Bank
 
+LAPTOP_CROP = 1000  # sweep x span of the cases that get the laptop preset's full number of steps
 MAX_STRETCHES = 512
-MAX_HEAD_TEMPLATES = 2**18  # filters x head filters x stretches: about 100 weights each
+MAX_HEAD_TEMPLATES = 2**19  # filters x head filters x stretches: about 100 weights each
 MAX_ACTIVATIONS = 2**29  # of one window
 
 
@@ -37,25 +38,31 @@ class CompactSettings(ModelSettings):
     )
     kernel_scale: float = Field(1, gt=0, le=4, description="multiplies the derived numbers of taps")
     stretch_duration: float | None = Field(None, gt=0, le=4 * DAY, description="s; derived by default")
-    filter_mismatch: float = Field(0.3, gt=0, description="the most that a derived stretch may lose")
-    codeword_mismatch: float = Field(0.2, gt=0, description="the most that the head's coherence may lose")
+    codeword_mismatch: float = Field(0.4, gt=0, description="the most that the head's coherence may lose")
 
     @classmethod
     def preset(cls, preset: Preset, case: Case) -> dict[str, Any]:
+        training = {"batch_size": 32, "learning_rate": 3e-3}
         if preset == "paper":
             return {
-                "model": {"filters": 160, "head_filters": 16, "codewords": 256},
-                "training": {"epochs": 20, "steps_per_epoch": 1000, "batch_size": 64, "learning_rate": 1e-3},
+                "model": {"filters": 192, "head_filters": 16, "codewords": 128},
+                "training": training | {"epochs": 10, "steps_per_epoch": 500, "micro_batch": 8},
             }
         short = case.span <= 3 * DAY
+        # A step costs in proportion to the crop, which grows with the sweep of the signals.
+        sweep = case.signal_width(case.segments) / case.segment_duration
+        wider = max(1, round(sweep * case.span / LAPTOP_CROP))
         return {
-            "model": {"head_filters": 6, "codewords": 8} if short else {},
-            "training": {
-                "epochs": 4 if short else 6,
-                "steps_per_epoch": 100 if short else 250,
-                "batch_size": 64,
-                "learning_rate": 3e-3,
+            "model": {"filters": 12, "head_filters": 6, "codewords": 8} if short else {},
+            "bank_size": 8192,
+            "training": training
+            | {
+                "epochs": 4,
+                "steps_per_epoch": max(20, 200 // wider),
+                "validation_examples": 32 * max(4, 32 // wider),
             },
+            "validation": {"signals": 0},  # scoring whole windows would cost more than the epoch
+            "evaluation": {"signals": 8192 if short else 4096, "noise_band": 120},
         }
 
     def check(self, case: Case) -> None:
