@@ -69,3 +69,8 @@ def progress_bar(label: str, total: int, done: int, unit: str) -> tqdm:
         delay=1,
         smoothing=0.05,
     )
+
+
+def ranges(count: int, size: int) -> list[range]:
+    """The indices below `count`, in shards of `size`."""
+    return [range(start, min(start + size, count)) for start in range(0, count, size)]

@@ -14,20 +14,20 @@ class Settings(pydantic.BaseModel):
     )
 
     @classmethod
-    def parse(cls, values: Mapping[str, Any]) -> Self:
+    def parse(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
         """Validate `values`, naming every key at fault in one `InputError`."""
         try:
             return cls.model_validate(values)
         except pydantic.ValidationError as error:
-            raise InputError("; ".join(map(_describe, error.errors()))) from None
+            raise InputError("; ".join(_describe(fault, prefix) for fault in error.errors())) from None
 
     def replace(self, **changes: Any) -> Self:
         """A validated copy with some fields changed."""
         return self.parse({**dict(self), **changes})
 
 
-def _describe(fault: Mapping[str, Any]) -> str:
-    key = ".".join(map(str, fault["loc"]))
+def _describe(fault: Mapping[str, Any], prefix: str) -> str:
+    key = (prefix + ".".join(map(str, fault["loc"]))).rstrip(".")
     if fault["type"] == "extra_forbidden":
         return f"unknown setting {key}"
     if fault["type"] == "missing":

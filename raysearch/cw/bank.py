@@ -24,10 +24,13 @@ class BlockRecipe:
 
     case: Case
     seed: int
+    split: str
     index: int
 
     def __call__(self) -> Block:
-        params = prior.draw(self.case, streams.generator(self.seed, "train/bank", self.index), BLOCK_SIZE)
+        params = prior.draw(
+            self.case, streams.generator(self.seed, f"{self.split}/bank", self.index), BLOCK_SIZE
+        )
         return signals.strips(self.case, params).trimmed(strip_width(self.case)), params
 
 
@@ -35,8 +38,8 @@ def strip_width(case: Case) -> int:
     return 2 * math.ceil((case.signal_width() + _TAIL_BINS) / 2)
 
 
-def recipes(case: Case, seed: int, size: int) -> list[BlockRecipe]:
-    return [BlockRecipe(case, seed, index) for index in range(math.ceil(size / BLOCK_SIZE))]
+def recipes(case: Case, seed: int, size: int, split: str = "train") -> list[BlockRecipe]:
+    return [BlockRecipe(case, seed, split, index) for index in range(math.ceil(size / BLOCK_SIZE))]
 
 
 def bank_bytes(case: Case, size: int) -> int:
@@ -54,8 +57,8 @@ class Bank:
         self.params = {key: np.concatenate([params[key] for _, params in blocks])[:size] for key in keys}
 
     @classmethod
-    def build(cls, case: Case, seed: int, size: int) -> "Bank":
-        return cls([recipe() for recipe in recipes(case, seed, size)], size)
+    def build(cls, case: Case, seed: int, size: int, split: str = "train") -> "Bank":
+        return cls([recipe() for recipe in recipes(case, seed, size, split)], size)
 
     def draw(self, rng: np.random.Generator, n: int, bins: int) -> Block:
         """`n` random signals, each with a fresh `first_bin` that keeps it inside `bins` bins."""

@@ -64,6 +64,10 @@ class Folder:
         if self.has(name):
             self.filesystem.delete_file(f"{self.path}/{name}")
 
+    def delete_folder(self, name: str) -> None:
+        if self.has(name):
+            self.filesystem.delete_dir(f"{self.path}/{name}")
+
     def read_bytes(self, name: str) -> bytes:
         if not self.has(name):
             raise InputError(f"{self.location} has no {name}")

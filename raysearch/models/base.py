@@ -21,7 +21,7 @@ Preset = Literal["paper", "laptop"]
 class Detector(abc.ABC):
     """Gives each window a statistic, which is a detection if it exceeds `threshold`."""
 
-    depends_on_frequency: ClassVar[bool] = False
+    depends_on_frequency = False
     """Whether the statistic of noise depends on `first_bin`, so that each frequency needs its own threshold."""
 
     def __init__(self, case: Case) -> None:
@@ -101,6 +101,7 @@ class ModelSettings(Settings):
     """One kind of model: its settings, its training examples, its network and its detector."""
 
     name: str
+    needs_bank: ClassVar[bool] = True
     jit_compile: ClassVar[bool | str] = "auto"
     """Whether XLA compiles the network; Keras's "auto" means on a GPU or with JAX."""
 

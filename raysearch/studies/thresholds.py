@@ -32,15 +32,18 @@ def false_alarm_in(band: float, false_alarm: float) -> float:
 
 def from_independent(scores: np.ndarray, false_alarm: float) -> Threshold:
     """The threshold that a share `false_alarm` of independent noise `scores` exceeds."""
+    check_independent(len(scores), false_alarm, "the noise")
     expected = len(scores) * false_alarm
-    if expected >= _COUNTABLE:
-        return _count(scores, false_alarm)
-    if shortfall := _shortfall(expected, len(scores)):
+    return _count(scores, false_alarm) if expected >= _COUNTABLE else _fit_tail(scores, len(scores), expected)
+
+
+def check_independent(samples: int, false_alarm: float, label: str) -> None:
+    """Refuse too little noise for `from_independent`, before any is drawn."""
+    if shortfall := _shortfall(max(samples, 1) * false_alarm, samples):
         raise InputError(
-            f"{len(scores):,} noise samples are too few for a false-alarm probability of {false_alarm:.3g}: "
-            f"a tail fit needs {math.ceil(len(scores) * shortfall):,}, counting {math.ceil(_COUNTABLE / false_alarm):,}"
+            f"{label}: {samples:,} samples are too few for a false-alarm probability of {false_alarm:.3g}; a "
+            f"tail fit needs {math.ceil(max(samples, 1) * shortfall):,}, counting {math.ceil(_COUNTABLE / false_alarm):,}"
         )
-    return _fit_tail(scores, len(scores), expected)
 
 
 def from_sliding(scores: np.ndarray, band: float, false_alarm: float) -> Threshold:
@@ -48,14 +51,14 @@ def from_sliding(scores: np.ndarray, band: float, false_alarm: float) -> Thresho
 
     `scores` [realisation, window] come from half-overlapping windows on `band` Hz of continuous noise.
     """
-    check_noise(len(scores), scores.shape[1], band, false_alarm)
+    check_sliding(len(scores), scores.shape[1], band, false_alarm)
     in_band = false_alarm_in(band, false_alarm)
     if len(scores) * min(in_band, 1 - in_band) >= _COUNTABLE:
         return _count(scores.max(1), in_band)
     return _fit_tail(scores[is_peak(scores)], scores.size, _expected_peaks(len(scores) * band, false_alarm))
 
 
-def check_noise(realisations: int, windows: int, band: float, false_alarm: float) -> None:
+def check_sliding(realisations: int, windows: int, band: float, false_alarm: float) -> None:
     """Refuse too little noise for `from_sliding`, before any is drawn."""
     total = realisations * band
     if shortfall := _shortfall(_expected_peaks(total, false_alarm), realisations * windows):

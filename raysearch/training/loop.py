@@ -131,7 +131,8 @@ def _train_epoch(
                 "the learning rate may be too high" if np.isfinite(batch[0]).all() else "so are its inputs"
             )
             raise RunError(f"the loss is not finite at step {index + 1} (rate {rate:.3g}): {cause}")
-        if worker.rank == 0 and time.perf_counter() - shown > 1:
+        last = (index + 1) % settings.steps_per_epoch == 0
+        if worker.rank == 0 and (last or time.perf_counter() - shown > 1):
             folder.write_json(PROGRESS_FILE, {"step": index + 1})
             shown = time.perf_counter()
     seconds = time.perf_counter() - started

@@ -1,0 +1,72 @@
+"""The engine that runs on Ray."""
+
+import contextlib
+import functools
+import logging
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from raysearch import parallel
+from raysearch.cluster import session
+from raysearch.cluster.capacity import Capacity, Layout
+from raysearch.errors import InputError
+from raysearch.formats.folder import Folder
+from raysearch.models.networks import MODEL_FILE
+from raysearch.runs.engine import check_memory, watch_training
+from raysearch.training.task import Task
+
+log = logging.getLogger(__name__)
+
+_SHARDS_AHEAD = 16  # an evaluator; results are small, and a slow shard should not idle the rest
+
+
+class RayEngine(contextlib.ExitStack):
+    """Joins the cluster at RAY_ADDRESS or starts a private one, when first needed, until the block ends."""
+
+    def __init__(self, workers: int | None = None, generators: int | None = None) -> None:
+        super().__init__()
+        self.workers, self.generators = workers, generators
+
+    @functools.cached_property
+    def capacity(self) -> Capacity:
+        self.enter_context(session.connect())
+        return Capacity.of_cluster()
+
+    def has_gpu(self) -> bool:
+        return self.capacity.gpus > 0
+
+    def training_layout(self, task: Task, runs: int = 1) -> Layout:
+        layout = self.capacity.for_training(self.workers, self.generators, runs)
+        task.training.passes(layout.workers)
+        check_memory(task.memory_bytes(), self.capacity.node_memory)
+        if layout.workers > 1 and os.environ.get("KERAS_BACKEND", "tensorflow") != "tensorflow":
+            raise InputError("several trainers need KERAS_BACKEND=tensorflow")
+        return layout
+
+    def train(self, task: Task, folder: Folder) -> None:
+        if folder.has(MODEL_FILE):
+            return
+        layout = self.training_layout(task)
+        from raysearch.cluster import training
+
+        device = "a GPU" if layout.gpus else f"{layout.cpus} CPU"
+        log.info(
+            "Ray: %d trainer(s) with %s, each fed by %d generator actor(s)",
+            layout.workers,
+            device,
+            layout.generators,
+        )
+        with watch_training(task, folder):
+            training.fit(
+                task, folder, layout, [training.make_block.remote(recipe) for recipe in task.bank_blocks()]
+            )
+
+    @contextlib.contextmanager
+    def pool(self, setup: Callable[[], Any]) -> Iterator[parallel.Pool]:
+        layout = self.capacity.for_evaluation(self.workers)
+        from raysearch.cluster.actors import ActorPool
+
+        pool = ActorPool(setup, layout.workers, cpus=layout.cpus, gpus=layout.gpus, ahead=_SHARDS_AHEAD)
+        with contextlib.closing(pool):
+            yield pool

@@ -1,0 +1,97 @@
+"""The training loop on Ray Train workers, fed by generator actors."""
+
+import functools
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ray
+import ray.train
+
+from raysearch.cluster.actors import ActorPool, limit_threads
+from raysearch.cluster.capacity import Layout
+from raysearch.errors import InputError, RunError
+from raysearch.formats.folder import Folder
+from raysearch.training import loop
+from raysearch.training.task import Batch, Request, Source, Task
+
+PREFETCH = 4  # batches a generator
+MAX_RESTARTS = 3
+_NOTE_FILE = ".trainer.json"  # shows workers that the folder is shared, and the driver why they gave up
+
+
+@ray.remote(num_cpus=1, scheduling_strategy="DEFAULT")
+def make_block(recipe: Callable[[], Any]) -> Any:
+    """The result stays in the object store, where a node's generators share one copy."""
+    return recipe()
+
+
+def fit(
+    task: Task, folder: Folder, layout: Layout, bank: Sequence[Any], callbacks: Sequence[Any] = ()
+) -> None:
+    """Run the loop to its end, restarting from the last checkpoint if a worker is lost.
+
+    `bank` holds the references that `make_block` returned.
+    """
+    from ray.train.tensorflow import TensorflowTrainer
+
+    folder.write_json(_NOTE_FILE, {})
+    resources = {"CPU": layout.cpus} | ({"GPU": layout.gpus} if layout.gpus else {})
+    trainer = TensorflowTrainer(
+        functools.partial(_on_worker, task, folder, layout, list(bank)),
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=layout.workers, use_gpu=bool(layout.gpus), resources_per_worker=resources
+        ),
+        run_config=ray.train.RunConfig(
+            name=f".ray-{uuid.uuid4().hex[:8]}",  # Ray's own notes; checkpoints are the loop's
+            storage_path=folder.path,
+            storage_filesystem=folder.filesystem,
+            failure_config=ray.train.FailureConfig(max_failures=MAX_RESTARTS),
+            callbacks=list(callbacks),
+        ),
+    )
+    try:
+        trainer.fit()
+    except ray.train.TrainingFailedError as error:
+        raise RunError(f"training failed {MAX_RESTARTS + 1} times: {str(error)[-1500:]}") from None
+    finally:
+        folder.delete_folder(trainer.run_config.name)
+    if cause := folder.read_json(_NOTE_FILE).get("cause"):
+        raise RunError(cause)
+
+
+def _on_worker(task: Task, folder: Folder, layout: Layout, bank: list[Any]) -> None:
+    if not folder.has(_NOTE_FILE):
+        raise RunError(f"a worker cannot see {folder.location}: use storage that all nodes share")
+    if folder.read_json(_NOTE_FILE):
+        return
+    limit_threads(layout.cpus)
+    setup = functools.partial(_source, task, bank)
+    generators = ActorPool(setup, layout.generators, cpus=layout.generator_cpus, ahead=PREFETCH)
+    generators.start()
+    try:
+        loop.train(task, folder, functools.partial(generators.map, _answer), _join_group(layout))
+    except (InputError, RunError, OSError) as error:  # a restart would only meet it again
+        folder.write_json(_NOTE_FILE, {"cause": str(error)})
+        if layout.workers > 1:
+            raise  # frees the others from their collective operation
+    finally:
+        generators.close()
+
+
+def _join_group(layout: Layout) -> loop.Worker:
+    if layout.workers == 1:
+        return loop.Worker(report=ray.train.report)
+    import tensorflow as tf
+    from ray.train.collective import broadcast_from_rank_zero
+
+    rank, strategy = ray.train.get_context().get_world_rank(), tf.distribute.MultiWorkerMirroredStrategy()
+    return loop.Worker(rank, layout.workers, strategy, broadcast_from_rank_zero, ray.train.report)
+
+
+def _source(task: Task, bank: list[Any]) -> Source:
+    return task.source(ray.get(bank))
+
+
+def _answer(source: Source, request: Request) -> Batch:
+    return source(*request)

@@ -1,0 +1,89 @@
+"""Where work runs. The local engine is one process; `raysearch.cluster` has the same interface on Ray."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+from raysearch import parallel
+from raysearch.errors import InputError
+from raysearch.formats.folder import Folder
+from raysearch.models import networks
+from raysearch.training import loop
+from raysearch.training.task import Task
+
+
+class Engine(Protocol):
+    def has_gpu(self) -> bool:
+        """Whether a GPU is there, or can be started."""
+
+    def train(self, task: Task, folder: Folder) -> None:
+        """Train or resume, leaving model.keras and history.parquet in `folder`."""
+
+    def pool(self, setup: Callable[[], Any]) -> contextlib.AbstractContextManager[parallel.Pool]:
+        """Workers whose state is `setup()`. Both `setup` and the functions mapped must be picklable."""
+
+
+class LocalEngine:
+    def has_gpu(self) -> bool:
+        return networks.has_gpu()
+
+    def train(self, task: Task, folder: Folder) -> None:
+        if folder.has(networks.MODEL_FILE):
+            return
+        check_memory(task.memory_bytes())
+        with watch_training(task, folder):
+            train_here(task, folder, loop.Worker())
+
+    def pool(self, setup: Callable[[], Any]) -> contextlib.AbstractContextManager[parallel.Pool]:
+        return contextlib.nullcontext(parallel.LocalPool(setup))
+
+
+def train_here(task: Task, folder: Folder, worker: loop.Worker) -> None:
+    source = task.source([recipe() for recipe in task.bank_blocks()])
+    loop.train(task, folder, lambda requests: (source(*request) for request in requests), worker)
+
+
+def check_memory(needed: int, available: float | None = None) -> None:
+    import psutil
+
+    available = available or psutil.virtual_memory().total
+    if needed > available:
+        raise InputError(
+            f"the bank and the batches in flight need {needed / 1e9:,.1f} GB on a node, and the largest has "
+            f"{available / 1e9:,.1f} GB: lower bank_size or training.micro_batch"
+        )
+
+
+@contextlib.contextmanager
+def watch_training(task: Task, folder: Folder) -> Iterator[None]:
+    """Show the progress that the trainer, wherever it runs, notes in `folder`."""
+    stop = threading.Event()
+
+    def steps_done() -> int:
+        return folder.read_json(loop.PROGRESS_FILE)["step"] if folder.has(loop.PROGRESS_FILE) else 0
+
+    def follow() -> None:
+        while not folder.has(loop.PROGRESS_FILE):  # start-up does not count towards the rate
+            if stop.wait(0.2):
+                return
+        with parallel.progress_bar(
+            f"training {folder.name}", task.training.steps, steps_done(), "step"
+        ) as bar:
+            stopping = False
+            while not stopping:
+                stopping = stop.wait(1)
+                if folder.has(loop.HISTORY_FILE):
+                    history = folder.read_table(loop.HISTORY_FILE)
+                    shown = [key for key in ("loss", task.monitor, "wait_fraction") if key in history]
+                    bar.set_postfix({key: f"{history[key][-1]:.3f}" for key in shown}, refresh=False)
+                bar.update(steps_done() - bar.n)
+
+    folder.delete(loop.PROGRESS_FILE)
+    thread = threading.Thread(target=follow, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()

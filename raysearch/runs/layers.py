@@ -1,0 +1,70 @@
+"""Settings come in layers of nested dictionaries: defaults, a file, then the command line."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from raysearch.errors import InputError
+from raysearch.formats import yaml_files
+from raysearch.schema import Settings
+
+Layer = dict[str, Any]
+S = TypeVar("S", bound=Settings)
+
+
+def resolve(cls: type[S], *layers: Mapping[str, Any]) -> S:
+    """Validated settings, in which later layers win."""
+    return cls.parse(merge(*layers))
+
+
+def merge(*layers: Mapping[str, Any]) -> Layer:
+    merged: Layer = {}
+    for layer in layers:
+        for key, value in layer.items():
+            below = merged.get(key)
+            if isinstance(below, Mapping) and isinstance(value, Mapping):
+                value = merge(below, value)
+            merged[key] = value
+    return merged
+
+
+def from_file(path: str | None) -> Layer:
+    if path is None:
+        return {}
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            content = file.read(yaml_files.MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    return nest(yaml_files.parse_mapping(content, path))
+
+
+def from_assignments(assignments: Iterable[str]) -> Layer:
+    """The layer that texts such as "training.epochs=3" describe."""
+    values = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set takes key=value, not {assignment!r}")
+        values[yaml_files.tidy_key(key)] = yaml_files.parse(text, f"--set {key}")
+    return nest(values)
+
+
+def nest(dotted: Mapping[str, Any]) -> Layer:
+    """{"a.b": 1} as {"a": {"b": 1}}. A bare `case` or `model` is short for its name, so that layers merge."""
+    short_for = {"case": "case.base", "model": "model.name"}
+
+    def branch(key: str, value: Any) -> Layer:
+        path = short_for.get(key, key) if isinstance(value, str) else key
+        return functools.reduce(lambda inner, name: {name: inner}, reversed(path.split(".")), value)
+
+    return merge(*(branch(key, value) for key, value in dotted.items()))
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """{"a": {"b": 1}} as {"a.b": 1}."""
+    flat = {}
+    for key, value in nested.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat

@@ -1,0 +1,83 @@
+"""One self-contained HTML page of text, tables and figures. Users' text is always escaped."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from raysearch.formats.folder import Folder
+from raysearch.runs import folder as run_folder
+from raysearch.runs import layers
+
+REPORT_FILE = "report.html"
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str = ""
+    figures: Sequence[Any] = ()  # Matplotlib figures, or PNG files as bytes
+    table: Mapping[str, Sequence[Any]] | None = None  # columns by heading
+
+
+def write(folder: Folder, title: str, sections: Sequence[Section]) -> None:
+    import jinja2
+
+    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
+    environment.filters |= {
+        "image": lambda figure: base64.b64encode(
+            figure if isinstance(figure, bytes) else png(figure)
+        ).decode(),
+        "rows": lambda table: zip(*table.values(), strict=True),
+        "cell": cell,
+    }
+    page = environment.get_template("report.html.jinja").render(title=title, sections=sections)
+    folder.write_bytes(REPORT_FILE, page.encode())
+
+
+def settings_section(folder: Folder) -> Section:
+    """The folder's settings and the versions that made it."""
+    values = layers.flatten(run_folder.read_settings(folder))
+    values |= layers.flatten(folder.read_json(run_folder.ABOUT_FILE)["versions"], "version.")
+    return Section(
+        "Settings", table={"Setting": list(values), "Value": [f"{value!s:.200}" for value in values.values()]}
+    )
+
+
+def figure(
+    width: float = 6.4, height: float = 4, rows: int = 1, columns: int = 1, **options: Any
+) -> tuple[Any, Any]:
+    """A figure and its axes, in inches, without pyplot's global state."""
+    from matplotlib.figure import Figure
+
+    made = Figure((width, height), layout="constrained")
+    axes = made.subplots(rows, columns, **options)
+    for each in made.axes:
+        each.grid(alpha=0.25)
+    return made, axes
+
+
+def png(figure: Any, dpi: int = 130) -> bytes:
+    stored = io.BytesIO()
+    figure.savefig(stored, format="png", dpi=dpi)
+    return stored.getvalue()
+
+
+def plain(text: str) -> str:
+    """Users' text for a Matplotlib label, where dollar signs would start a formula."""
+    return text.replace("$", r"\$").lstrip("_")
+
+
+def cell(value: Any) -> str:
+    if value is None or value != value:
+        return ""
+    return f"{value:.5g}" if isinstance(value, float) else str(value)
+
+
+def interval(values: Mapping[str, Any], key: str, *, percent: bool = False) -> str:
+    """`key` with the ends of its interval, as in "67.0 (65.9 to 68.1)"."""
+    if values.get(key) is None:
+        return ""
+    value, low, high = (values[key + end] * (100 if percent else 1) for end in ("", "_low", "_high"))
+    return f"{value:.1f} ({low:.1f} to {high:.1f})"

@@ -1,0 +1,138 @@
+"""The settings of a continuous-wave run."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import Field, NonNegativeInt, SerializeAsAny, field_validator, model_validator
+
+from raysearch.cw import catalogue
+from raysearch.cw.case import Case
+from raysearch.errors import InputError
+from raysearch.models import registry
+from raysearch.models.base import ModelSettings, Preset
+from raysearch.runs import layers
+from raysearch.schema import Settings
+from raysearch.studies import noise_scores, thresholds
+from raysearch.training.task import TrainingSettings
+
+DEFAULT_MODEL = "large-kernel"
+
+
+class ValidationSettings(Settings):
+    """Whole windows scored after every epoch. With no signals, epochs are judged by `val_loss`."""
+
+    signals: int = Field(ge=0, le=1_000_000)
+    noise: int = Field(ge=0, le=10_000_000)
+
+
+class EvaluationSettings(Settings):
+    signals: int = Field(ge=10, le=10_000_000, description="test signals for p_det")
+    curve_signals: int = Field(ge=10, le=1_000_000, description="for each point of a curve")
+    noise_band: float = Field(gt=0, le=1_000_000, description="Hz of noise for the threshold")
+    false_alarm: float = Field(0.01, gt=0, lt=1, description="probability per 50 mHz")
+    seed: NonNegativeInt | None = Field(None, description="by default the run's")
+    case: Case | None = Field(None, description="by default the case trained on")
+
+
+class RunSettings(Settings):
+    case: Case
+    model: SerializeAsAny[ModelSettings]
+    preset: Preset
+    seed: NonNegativeInt = 0
+    bank_size: int = Field(32768, ge=0, le=4_194_304)
+    training: TrainingSettings
+    validation: ValidationSettings
+    evaluation: EvaluationSettings
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _named_model(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            return values
+        return registry.settings_class(values.get("name", DEFAULT_MODEL)).model_validate(values)
+
+    @model_validator(mode="after")
+    def _epochs_can_be_judged(self) -> Self:
+        if not self.validation.signals and not self.training.validation_examples:
+            raise ValueError("validation.signals or training.validation_examples must be above 0")
+        return self
+
+    @property
+    def test_case(self) -> Case:
+        return self.evaluation.case or self.case
+
+    @property
+    def test_seed(self) -> int:
+        return self.seed if self.evaluation.seed is None else self.evaluation.seed
+
+    def check(self) -> None:
+        """Refuse what cannot work, before anything is started or written."""
+        self.case.check_window()
+        self.model.check(self.case)
+        if self.bank_size == 0 and self.model.needs_bank:
+            raise InputError(f"bank_size must be above 0 for the {self.model.name} model")
+        if self.test_case.shape != self.case.shape:
+            raise InputError(
+                f"the model takes windows of shape {self.case.shape}, "
+                f"but those of {self.test_case.name} have shape {self.test_case.shape}"
+            )
+        if self.validation.signals:
+            rate = thresholds.false_alarm_in(self.case.band, self.evaluation.false_alarm)
+            thresholds.check_independent(self.validation.noise, rate, "validation.noise")
+        noise_scores.Plan(self.test_case, self.evaluation.noise_band).check(self.evaluation.false_alarm)
+
+
+def resolve_run(*given: Mapping[str, Any]) -> RunSettings:
+    """Checked settings from layers such as {"case": "allsky-20", "model": "compact"} over the preset's."""
+    chosen = layers.merge({"preset": "laptop", "model": {"name": DEFAULT_MODEL}}, *map(layers.nest, given))
+    if "case" not in chosen:
+        raise InputError("no case was given: use --case, and see `raysearch cases`")
+    if chosen["preset"] not in ("paper", "laptop"):
+        raise InputError(f"preset must be paper or laptop (got {chosen['preset']!r})")
+    if not isinstance(chosen["model"], Mapping):
+        raise InputError(f"model must be a name or a section of settings (got {chosen['model']!r})")
+    case = resolve_case(chosen.pop("case"))
+    case.check_window()
+    preset = registry.settings_class(chosen["model"]["name"]).preset(chosen["preset"], case)
+    defaults = layers.merge({"training": {}}, _sample_sizes(chosen["preset"], case), preset)
+    settings = layers.resolve(RunSettings, defaults, chosen, {"case": case})
+    settings.check()
+    return settings
+
+
+def resolve_case(values: Any) -> Case:
+    """A case from its settings, laid over the named case that `base`, or else `name`, refers to."""
+    if isinstance(values, Case | str):
+        return catalogue.get_case(values)
+    if not isinstance(values, Mapping):
+        raise InputError(f"case must be a name or a section of settings (got {values!r})")
+    changes = dict(values)
+    named = changes.get("name") if str(changes.get("name")) in catalogue.CASES else None
+    base = changes.pop("base", named)
+    start = catalogue.get_case(base) if base else None
+    if start and named and named != start.name:
+        raise InputError(f"the case is given both as {start.name} and as {named}")
+    case = Case.parse({**dict(start or {}), **changes}, "case.")
+    if case.name in catalogue.CASES and catalogue.named_problem(case) != case.name:
+        return case.replace(name=f"{case.name}-modified")  # its figures must not pass for the benchmark's
+    return case
+
+
+def _sample_sizes(preset: str, case: Case) -> dict[str, Any]:
+    """Sizes that follow the window's band and span, so that they are the same for any segment duration."""
+    # Windows of noise in which four exceed the default threshold.
+    few_alarms = 1024 * round(4 / thresholds.false_alarm_in(case.band, 0.01) / 1024 + 0.5)
+    if preset == "paper":
+        return {
+            "validation": {"signals": 4096, "noise": 4 * few_alarms},
+            "evaluation": {"signals": 32768, "curve_signals": 32768, "noise_band": 5000},
+        }
+    small = case.band * case.span * len(case.detectors) <= 8192
+    return {
+        "validation": {"signals": 4096 if small else 512, "noise": 2 * few_alarms if small else few_alarms},
+        "evaluation": {
+            "signals": 16384 if small else 4096,
+            "curve_signals": 4096 if small else 512,
+            "noise_band": 400 if small else 150,
+        },
+    }

@@ -1,0 +1,90 @@
+"""The sky-map study of a trained run, from settings to files."""
+
+import functools
+import hashlib
+import logging
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveFloat
+
+from raysearch.formats.folder import Folder
+from raysearch.models.networks import MODEL_FILE
+from raysearch.runs import folder as run_folder
+from raysearch.runs import layers, plots, report, run_report, tracking, trained
+from raysearch.runs.engine import Engine
+from raysearch.schema import Settings
+from raysearch.studies.skymap import SkyStudy, to_healpix
+
+log = logging.getLogger(__name__)
+
+
+class SkymapSettings(Settings):
+    positions: int = Field(32768, ge=1, le=4_194_304)
+    injections: int = Field(200, ge=1, le=1_000_000, description="at each position")
+    rho_squared: PositiveFloat | None = Field(None, description="by default where p_det is 50 %")
+    seed: NonNegativeInt
+
+
+class _Identity(SkymapSettings):
+    """All that the counts depend on, so that no other study resumes from them."""
+
+    model_sha256: str
+    case: str
+    threshold: float
+
+
+def map_sky(
+    run: Folder, engine: Engine, changes: Mapping[str, Any], out: Folder | None = None
+) -> dict[str, Any]:
+    """Write skymap.parquet, .fits and .png, and the report. Returns what skymap.json holds."""
+    trained_with, evaluation, out = trained.trained_settings(run), trained.evaluation(run), out or run
+    case = trained_with.test_case
+    settings = layers.resolve(SkymapSettings, {"seed": trained_with.test_seed}, changes)
+    digest = hashlib.sha256(run.read_bytes(MODEL_FILE)).hexdigest()
+    identity = _Identity(
+        **dict(settings), model_sha256=digest, case=case.name, threshold=evaluation["threshold"]
+    )
+    with run_folder.claim(out, identity, "skymap.yaml"), tracking.mirror(out):
+        if not out.has("skymap.parquet"):
+            _measure(SkyStudy(case, identity.threshold, settings.seed), settings, run, engine, out)
+        table, summary = out.read_table("skymap.parquet"), out.read_json("skymap.json")
+        summary["p_det"] = table["detected"].sum() / table["injections"].sum()
+        summary["false_alarm"] = evaluation["false_alarm"]
+        out.write_json("skymap.json", summary)
+        healpix = to_healpix(table)
+        out.write_bytes("skymap.fits", _fits(healpix, summary["rho_squared"]))
+        out.write_bytes("skymap.png", report.png(plots.sky(healpix, case, summary)))
+        run_report.write(run, out)
+        return summary
+
+
+def _measure(study: SkyStudy, settings: SkymapSettings, run: Folder, engine: Engine, out: Folder) -> None:
+    sizes = {"positions": settings.positions, "injections": settings.injections}
+    with engine.pool(functools.partial(trained.load, run)) as pool:
+        if not out.has("skymap.json"):
+            count = int(np.clip(settings.positions * settings.injections // 100, 256, 16384))
+            out.write_json(
+                "skymap.json", sizes | {"rho_squared": settings.rho_squared or study.half_power(pool, count)}
+            )
+        power = out.read_json("skymap.json")["rho_squared"]
+        log.info("Injecting at rho² = %.1f", power)
+        table = study.measure(power, settings.positions, settings.injections, pool, out / "shards" / "sky")
+    out.write_table(
+        "skymap.parquet", table, {"rho_squared": str(power), "frame": "equatorial J2000, radians"}
+    )
+
+
+def _fits(healpix: np.ndarray, rho_squared: float) -> bytes:
+
+    import healpy
+
+    with tempfile.TemporaryDirectory() as scratch:
+        path, header = Path(scratch, "skymap.fits"), [("RHO2", rho_squared, "power of the injected signals")]
+        healpy.write_map(
+            path, healpix, coord="C", column_names=["P_DET"], dtype=np.float32, extra_header=header
+        )
+        return path.read_bytes()

@@ -1,0 +1,206 @@
+"""MLflow as a mirror of the run folder.
+
+The folder is the record, and a background thread copies what is new in it. So a slow or absent server
+never holds up a job, and nothing is lost: repeating the command sends whatever is missing.
+"""
+
+import contextlib
+import hashlib
+import logging
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from raysearch.formats.folder import Folder
+from raysearch.models.networks import MODEL_FILE
+from raysearch.runs import folder as run_folder
+from raysearch.runs import layers
+from raysearch.training.loop import HISTORY_FILE
+
+log = logging.getLogger(__name__)
+
+STATE_FILE = ".mlflow.json"
+EXPERIMENT = "raysearch"
+_ARTIFACTS = (
+    MODEL_FILE,
+    ".html",
+    ".png",
+    ".yaml",
+    ".fits",
+    "trials.parquet",
+    "candidates.parquet",
+    "evaluation.json",
+)
+_INTERVAL = 10.0  # s
+_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+}
+
+
+def embedded_store() -> Path:
+    return run_folder.durable_directory() / "runs" / "mlflow.db"
+
+
+def where_to_look() -> str:
+    if os.environ.get("MLFLOW_TRACKING_URI"):
+        return "MLflow: see the server at $MLFLOW_TRACKING_URI"
+    return f"MLflow: mlflow ui --backend-store-uri sqlite:///{embedded_store()}"
+
+
+@contextlib.contextmanager
+def mirror(folder: Folder) -> Iterator[None]:
+    """Keep an MLflow run up to date with `folder`. Folders under `trials/` become its children."""
+    for key, value in _DEFAULTS.items():
+        os.environ.setdefault(key, value)
+    tracker, stop = _Tracker(), threading.Event()
+
+    def follow() -> None:
+        while not stop.wait(_INTERVAL):
+            with contextlib.suppress(Exception):  # the last attempt reports what still fails
+                tracker.sync(folder, "RUNNING")
+
+    thread = threading.Thread(target=follow, daemon=True)
+    thread.start()
+    status = "FAILED"
+    try:
+        yield
+        status = "FINISHED"
+    except KeyboardInterrupt:
+        status = "KILLED"
+        raise
+    finally:
+        stop.set()
+        thread.join()
+        try:
+            tracker.sync(folder, status)
+        except Exception as error:
+            log.warning("MLflow was not updated (%.200s). Repeat the command to send what is missing.", error)
+
+
+class _Tracker:
+    def __init__(self) -> None:
+        self._client: Any = None
+        self._experiment = ""
+        self._settled: set[str] = set()
+
+    def _connect(self) -> None:
+        import mlflow
+
+        server, store = os.environ.get("MLFLOW_TRACKING_URI"), embedded_store()
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", EXPERIMENT)
+        # Two processes that create the same database at once would both fail.
+        with contextlib.nullcontext() if server else filelock.FileLock(f"{store}.lock"):
+            client = mlflow.MlflowClient(server or f"sqlite:///{store}")
+            known = client.get_experiment_by_name(name)
+            artifacts = None if server else str(store.with_name("mlflow-artifacts"))
+            self._experiment = known.experiment_id if known else client.create_experiment(name, artifacts)
+        self._client = client
+
+    def sync(self, folder: Folder, status: str, parent: str | None = None) -> None:
+        if self._client is None:
+            self._connect()
+        state = self._open(folder, parent)
+        try:
+            self._send_histories(folder, state)
+            if status != "RUNNING":
+                self._send_results(folder, state)
+        finally:
+            folder.write_json(STATE_FILE, state)
+        for name in (folder / "trials").names():
+            trial = folder / "trials" / name
+            if name not in self._settled and trial.has(run_folder.SETTINGS_FILE):
+                outcome = trial.read_json("outcome.json")["status"] if trial.has("outcome.json") else None
+                own = {None: status, "failed": "FAILED"}.get(outcome, "FINISHED")
+                self.sync(trial, own, state["run_id"])
+                self._settled |= {name} if outcome else set()
+        if status == "RUNNING":
+            self._client.update_run(state["run_id"], status)
+        else:
+            self._client.set_terminated(state["run_id"], status)
+
+    def _open(self, folder: Folder, parent: str | None) -> dict[str, Any]:
+        """What has been sent so far. A new run starts if this store does not know the folder's."""
+        from mlflow.entities import Param
+        from mlflow.exceptions import MlflowException
+
+        if folder.has(STATE_FILE):
+            state = folder.read_json(STATE_FILE)
+            try:
+                if self._client.get_run(state["run_id"]).info.lifecycle_stage == "active":
+                    return state
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                    raise
+        tags = {
+            f"version.{key}": value
+            for key, value in folder.read_json(run_folder.ABOUT_FILE)["versions"].items()
+        }
+        tags |= {"folder": folder.location} | ({"mlflow.parentRunId": parent} if parent else {})
+        run_id = self._client.create_run(self._experiment, tags=tags, run_name=folder.name).info.run_id
+        if folder.has(run_folder.SETTINGS_FILE):
+            settings = layers.flatten(run_folder.read_settings(folder))
+            self._client.log_batch(
+                run_id, params=[Param(key, str(value)[:500]) for key, value in settings.items()]
+            )
+        state = {"run_id": run_id, "sent": {}}
+        folder.write_json(STATE_FILE, state)
+        return state
+
+    def _log(self, state: dict[str, Any], values: list[tuple[str, Any, int]]) -> None:
+        from mlflow.entities import Metric
+
+        now = int(1000 * time.time())
+        self._client.log_batch(
+            state["run_id"], [Metric(key, float(value), now, step) for key, value, step in values]
+        )
+
+    def _send_histories(self, folder: Folder, state: dict[str, Any]) -> None:
+        for prefix, stage in _stages(folder):
+            history, key = stage.read_table(HISTORY_FILE), prefix + HISTORY_FILE
+            epochs = history.pop("epoch").tolist()
+            del history["best"]
+            rows = range(state["sent"].get(key, 0), len(epochs))
+            self._log(
+                state, [(prefix + name, history[name][row], epochs[row]) for row in rows for name in history]
+            )
+            state["sent"][key] = len(epochs)
+
+    def _send_results(self, folder: Folder, state: dict[str, Any]) -> None:
+        files = [("", folder, name) for name in folder.names() if name.endswith(_ARTIFACTS)]
+        files += [
+            (prefix, stage, MODEL_FILE)
+            for prefix, stage in _stages(folder)
+            if prefix and stage.has(MODEL_FILE)
+        ]
+        for prefix, place, name in files:
+            content = place.read_bytes(name)
+            digest = hashlib.sha256(content).hexdigest()
+            if state["sent"].get(prefix + name) == digest:
+                continue
+            with tempfile.TemporaryDirectory() as scratch:
+                (path := Path(scratch, name)).write_bytes(content)
+                self._client.log_artifact(state["run_id"], str(path), prefix.rstrip("/") or None)
+            if name == run_folder.EVALUATION_FILE:
+                numbers = folder.read_json(name).items()
+                self._log(
+                    state, [(key, value, 0) for key, value in numbers if isinstance(value, int | float)]
+                )
+            state["sent"][prefix + name] = digest
+
+
+def _stages(folder: Folder) -> list[tuple[str, Folder]]:
+    """The folder and its subfolders, where they hold a training history, with their metrics' prefix."""
+    places = [("", folder), *((f"{name}/", folder / name) for name in folder.names() if "." not in name)]
+    return [(prefix, place) for prefix, place in places if place.has(HISTORY_FILE)]

@@ -1,0 +1,100 @@
+"""Training a continuous-wave model: its examples, and p_det after each epoch."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from raysearch import streams
+from raysearch.cw import bank as banks
+from raysearch.cw.noise import noise
+from raysearch.runs.settings import RunSettings
+from raysearch.studies import efficiency, injections, thresholds
+from raysearch.training.task import Batch, Fetch, Source, Task
+
+EXAMPLES_PER_BLOCK = 16
+
+
+class WindowTask(Task):
+    def __init__(self, settings: RunSettings) -> None:
+        self.settings, self.training, self.seed = settings, settings.training, settings.seed
+        if settings.validation.signals:
+            self.monitor, self.maximise = "val_p_det", True
+
+    def bank_blocks(self) -> Sequence[banks.BlockRecipe]:
+        return banks.recipes(self.settings.case, self.seed, self.settings.bank_size)
+
+    def memory_bytes(self) -> int:
+        case, batch = self.settings.case, self.training.micro_batch or self.training.batch_size
+        return banks.bank_bytes(case, self.settings.bank_size) + 4 * math.prod(case.shape) * batch
+
+    def source(self, bank: Sequence[banks.Block]) -> Source:
+        return WindowSource(self.settings, banks.Bank(bank, self.settings.bank_size))
+
+    def build(self) -> Any:
+        return self.settings.model.build(self.settings.case)
+
+    def compile(self, model: Any, optimizer: Any) -> None:
+        model.compile(optimizer, self.settings.model.loss(), jit_compile=self.settings.model.jit_compile)
+
+    def measure(self, model: Any, fetch: Fetch) -> dict[str, float]:
+        """p_det on validation signals and on the bank's, treating windows as independent."""
+        settings = self.settings
+        if not settings.validation.signals:
+            return {}
+        detector = settings.model.detector(settings.case, model)
+
+        def scores(split: str, count: int) -> np.ndarray:
+            return np.concatenate([detector.score(*batch) for batch in fetch(split, count)])
+
+        rate = thresholds.false_alarm_in(settings.case.band, settings.evaluation.false_alarm)
+        threshold = thresholds.from_independent(scores("validation/noise", settings.validation.noise), rate)
+        splits = {"val_p_det": "validation/signals"} | (
+            {"train_p_det": "train/signals"} if settings.bank_size else {}
+        )
+        metrics: dict[str, float] = {}
+        for name, split in splits.items():
+            metrics |= efficiency.p_det(scores(split, settings.validation.signals), threshold).fields(name)
+        return metrics
+
+
+class WindowSource:
+    """The model's examples for "train" and "validation"; whole windows and first bins for other splits."""
+
+    def __init__(self, settings: RunSettings, bank: banks.Bank) -> None:
+        self.settings, self.case, self.bank = settings, settings.case, bank
+        self._block = functools.lru_cache(1)(self._make_block)  # batches may be smaller than blocks
+
+    def __call__(self, split: str, start: int, count: int) -> Batch:
+        return streams.from_blocks(functools.partial(self._block, split), self._size(split), start, count)
+
+    def _size(self, split: str) -> int:
+        return EXAMPLES_PER_BLOCK if split in ("train", "validation") else injections.block_size(self.case)
+
+    @functools.cached_property
+    def _validation_bank(self) -> banks.Bank:
+        size = min(self.settings.bank_size, banks.BLOCK_SIZE)
+        return banks.Bank.build(self.case, self.settings.seed, size, "validation")
+
+    def _make_block(self, split: str, index: int) -> Batch:
+        settings, case, size = self.settings, self.case, self._size(split)
+        rng = streams.generator(settings.seed, split, index)
+        if split == "train":
+            progress = index * size / (settings.training.steps * settings.training.batch_size)
+            return settings.model.examples(case, self.bank, rng, size, progress)
+        if split == "validation":
+            return settings.model.examples(case, self._validation_bank, rng, size, 1)
+        if split == "validation/signals":
+            windows, params = injections.Injections(
+                case, settings.validation.signals, settings.seed, split
+            ).block(index)
+            return windows, params["first_bin"]
+        windows = noise(case, rng, size)
+        if split == "train/signals":
+            strips, params = self.bank.draw(rng, size, case.bins)
+            strips.add_to(windows, params["first_bin"], case.depth / case.test_depth(params["freq"]))
+            return windows, params["first_bin"]
+        freq = np.interp(index * size, [0, settings.validation.noise], case.freq)
+        return windows, np.full(size, round(freq * case.segment_duration))

@@ -1,0 +1,67 @@
+"""Signals added to fresh noise, and their statistic."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from raysearch import parallel, streams
+from raysearch.cw import prior, signals
+from raysearch.cw.case import Case
+from raysearch.cw.noise import noise
+from raysearch.cw.tracks import Params
+from raysearch.formats.folder import Folder, Table, join_tables
+from raysearch.models.base import Detector
+
+_BLOCKS_PER_SHARD = 4
+
+
+def block_size(case: Case) -> int:
+    """Windows made at a time. Band and span fix it, so any segment duration draws the same signals."""
+    values = 2 * len(case.detectors) * case.band * case.span
+    return 2 ** int(np.clip(round(math.log2(2**20 / values)), 0, 9))
+
+
+def in_noise(case: Case, params: Params, rng: np.random.Generator) -> np.ndarray:
+    windows = noise(case, rng, len(params["freq"]))
+    signals.inject(case, params, windows)
+    return windows
+
+
+@dataclass(frozen=True)
+class Injections:
+    """`count` signals of the case's prior at `depth_factor` times its test depth.
+
+    Frequencies are stratified and ascending, which spares a model that prepares itself for each.
+    """
+
+    case: Case
+    count: int
+    seed: int
+    split: str
+    depth_factor: float = 1
+
+    def block(self, index: int) -> tuple[np.ndarray, Params]:
+        """The windows and parameters of block `index`; the last block may be short."""
+        rng, size = streams.generator(self.seed, self.split, index), block_size(self.case)
+        places = np.arange(index * size, min((index + 1) * size, self.count))
+        freq = np.interp(places + rng.uniform(size=len(places)), [0, self.count], self.case.freq)
+        params = prior.draw(
+            self.case, rng, len(places), freq=freq, depth=self.case.test_depth(freq) * self.depth_factor
+        )
+        return in_noise(self.case, params, rng), params
+
+    def __call__(self, detector: Detector, blocks: range) -> Table:
+        return join_tables(
+            [
+                {key: params[key] for key in signals.PARAMETERS}
+                | {"statistic": detector.score(windows, params["first_bin"])}
+                for windows, params in map(self.block, blocks)
+            ]
+        )
+
+
+def measure(injections: Injections, pool: parallel.Pool, folder: Folder) -> Table:
+    """Each signal's parameters and `statistic`."""
+    shards = parallel.ranges(math.ceil(injections.count / block_size(injections.case)), _BLOCKS_PER_SHARD)
+    return join_tables(list(parallel.stored_map(pool, injections, shards, folder)))
