@@ -50,7 +50,7 @@ def basis(observation: Observation, times: np.ndarray) -> np.ndarray:
 
 
 def from_physical(observation: Observation, params: Params, heterodyne: np.ndarray | float) -> np.ndarray:
-    """The points [n, 6] of `freq`, `f1dot`, `f2dot`, `alpha`, `delta`, for data mixed down by `heterodyne` Hz."""
+    """The points [n, 6] of signals, for data mixed down by `heterodyne` Hz."""
     direction = geometry.unit_vector(params["alpha"], params["delta"])
     spins = np.stack([params["freq"], params["f1dot"], params["f2dot"]], -1)
     to_cubic, to_middle = _linear_maps(observation, direction)
@@ -75,8 +75,16 @@ def sky(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.arctan2(y, x) % math.tau, np.arctan2(z, np.hypot(x, y))
 
 
+def tangents(alpha: np.ndarray, delta: np.ndarray) -> np.ndarray:
+    """[n, 5, 6]: unit steps that real signals can take: along coordinates 0 to 2, then east and north."""
+    steps = np.tile(np.eye(5, 6), (len(alpha), 1, 1))
+    steps[:, 3, 3:] = geometry.unit_vector(alpha + np.pi / 2, 0 * delta)
+    steps[:, 4, 3:] = geometry.unit_vector(alpha, delta + np.pi / 2)
+    return steps
+
+
 def metrics(observation: Observation, edges: np.ndarray, *, joint: bool = True) -> np.ndarray:
-    """The metric of each stretch between `edges` (s after the start): an offset d loses d @ g @ d of the power.
+    """The metric g of each stretch between `edges` (s after the start): an offset d loses d @ g @ d.
 
     [stretch, 6, 6] with the detectors summed coherently, or [detector, stretch, 6, 6] if not `joint`.
     Each is scaled so that their plain mean is the metric of the summed power: by 1 in gapless data of
@@ -110,12 +118,10 @@ def _linear_maps(observation: Observation, direction: np.ndarray) -> tuple[np.nd
     orbit, half = _orbit(observation), observation.span / 2
     middle = half + direction @ orbit.centre + orbit.einstein[0]
     rate = half + direction @ orbit.slope
-    one, zero = np.ones_like(middle), np.zeros_like(middle)
-    freq, f1dot, f2dot = (
-        np.stack(row, -1) for row in ((one, middle, middle**2 / 2), (zero, one, middle), (zero, zero, one))
-    )
-    taylor = np.stack(
-        [freq * rate[:, None], f1dot * rate[:, None] ** 2 / 2, f2dot * rate[:, None] ** 3 / 6], 1
-    )
+    at_middle = np.tile(np.eye(3), (len(middle), 1, 1))  # rows give the frequency and its two derivatives
+    at_middle[:, 0, 1] = at_middle[:, 1, 2] = middle
+    at_middle[:, 0, 2] = middle**2 / 2
+    freq, f1dot = at_middle[:, 0], at_middle[:, 1]
+    taylor = at_middle * (rate[:, None] ** [1, 2, 3] / [1, 2, 6])[..., None]
     cross = half * direction @ orbit.cross[1:].T
     return taylor + orbit.einstein[1:, None] * freq[:, None] + cross[..., None] * f1dot[:, None], freq

@@ -32,7 +32,7 @@ def nearest(points: np.ndarray, bank: np.ndarray, metric: np.ndarray) -> tuple[n
 
 
 def cover(points: np.ndarray, metric: np.ndarray, step: float, rounds: int = 3) -> np.ndarray:
-    """Templates about `step` apart, where step² is a mismatch; the mean mismatch is near step² / 12 a dimension.
+    """Templates about `step` apart; the mean mismatch is near step² / 12 a dimension.
 
     The cells of a cubic lattice give a start, and `rounds` of k-means even it out.
     """

@@ -18,7 +18,7 @@ def best(values: Array, keep: int) -> Array:
 def sum_tracks(
     pieces: Array, chirps: Chirps, tracks: Tracks, scale: float, frequencies: int, keep: int
 ) -> tuple[Array, Array, Array]:
-    """Filter `pieces` [piece, detector, sample], and sum the power, in bytes of 1 / `scale`, along every track.
+    """Filter `pieces` [piece, detector, sample], and sum the power, in steps of 1 / `scale`, along tracks.
 
     Returns the track, the frequency index and the significance (in standard deviations) of the `keep`
     best local maxima along frequency. Places that no maximum fills have significance -inf.
@@ -27,7 +27,8 @@ def sum_tracks(
     turns = _unwind(xp.einsum("ri,rdit->rdt", chirps.points, chirps.phase[chirps.piece]))
     patterns = xp.einsum("rpi,rdit->rpdt", chirps.antenna, chirps.tensor[chirps.piece])
     spectra = xp.fft.fft((patterns * (pieces[chirps.piece] * turns)[:, None]).sum(2), frequencies)
-    power = xp.minimum(scale * (spectra.real**2 + spectra.imag**2).sum(1) + 0.5, 255).astype(xp.uint8).ravel()
+    levels = xp.floor(scale * (spectra.real**2 + spectra.imag**2).sum(1) + 0.5)
+    power = xp.minimum(levels, 255).astype(xp.uint8).ravel()
     index = xp.arange(frequencies, dtype=xp.int32)
     inside = index < tracks.lengths[:, None]
     index = index * inside

@@ -54,12 +54,12 @@ def design_for(case: Case, freq: float, effort: float) -> Design:
     """The stages for the case's signals near `freq`. The cost grows about in proportion to `effort`."""
     stretch, joint = first_stretch(case, freq, effort)
     if not joint:
-        filter_step, track_step, survivors = 0.4, 0.5 * (freq / 500) ** 0.25, 45_000
+        filter_step, track_step, survivors = 0.4, 0.5 * (freq / 500) ** 0.25, 36_000.0
     elif case.sky:
         filter_step, track_step, survivors = 0.6, 0.6, 1000 if stretch == DAY else 4000
     else:
-        filter_step = track_step = 0.68 * (freq / 20) ** 0.14
-        survivors = 2500 if stretch == DAY else 8000
+        filter_step, track_step = 1.0, 0.85 * (freq / 20) ** 0.06
+        survivors = 1200 * math.sqrt(freq / 20) * (1 if stretch == DAY else 2.5)
     coarser = effort ** (-0.25 if joint else -0.2)
     entering = effort * survivors * case.band * case.span / REFERENCE_CELLS
 

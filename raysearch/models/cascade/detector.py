@@ -22,14 +22,14 @@ class CascadeDetector(Detector):
         super().__init__(matched.case)
         self.matched, self.network = matched, network
         # Only a network carries a calibration, and only for the band of its case.
-        self.depends_on_frequency = network is None or not calibration.is_needed(self.case)  # type: ignore[misc]
+        self.depends_on_frequency = network is None or not calibration.is_needed(self.case)
 
     def loudest(self, window: np.ndarray, first_bin: int) -> dict[str, float]:
         """The best signal in one window, with the columns of `candidates` and `plain`, the highest 2F."""
         peaks = self.matched.search(window, first_bin)
         statistic = peaks.two_f
         if self.network is not None:
-            inputs = ranking.features(*estimates.whitened(peaks.amplitudes.sum(1), peaks.antenna.sum(1)))
+            inputs = ranking.features(self.case, peaks.params, *peaks.whitened)
             centre = (first_bin + self.case.bins / 2) / self.case.segment_duration
             terms = calibration.terms(self.case, self.matched.effort, np.clip([centre], *self.case.freq))
             inputs = np.column_stack([inputs, terms.repeat(len(inputs), 0)]).astype(np.float32)
@@ -38,9 +38,7 @@ class CascadeDetector(Detector):
         columns = {"statistic": statistic, **peaks.params, "two_f": peaks.two_f}
         columns |= {f"two_f_{name}": column for name, column in zip(self.case.detectors, each.T, strict=True)}
         best = statistic.argmax()
-        return {key: float(column[best]) for key, column in columns.items()} | {
-            "plain": float(peaks.two_f.max())
-        }
+        return {key: float(column[best]) for key, column in columns.items()} | {"plain": float(peaks.two_f.max())}
 
     def candidates(self, band: np.ndarray, first_bin: int) -> Table:
         """The best signal of each window, unless a louder one shares its frequencies.

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raysearch.cw import coordinates, geometry
+from raysearch.cw import coordinates
 from raysearch.cw.tracks import Params
 from raysearch.models import banks
 from raysearch.models.cascade import arrays, stages
 from raysearch.models.cascade.plan import Plan
 
-PROJECTION_ROUNDS = 5
+PROJECTION_ROUNDS = 4
 RIDGE = 1e-6  # of an antenna matrix's trace; keeps it regular when the data hold one polarisation only
 
 
@@ -22,13 +22,15 @@ class Peaks(NamedTuple):
     antenna: np.ndarray  # [n, detector, 2, 2]: their covariance in noise
 
     @property
+    def whitened(self) -> tuple[np.ndarray, np.ndarray]:
+        return whitened(self.amplitudes.sum(1), self.antenna.sum(1))
+
+    @property
     def two_f(self) -> np.ndarray:
         return two_f(self.amplitudes.sum(1), self.antenna.sum(1))
 
 
-def estimate(
-    series: np.ndarray, points: np.ndarray, plan: Plan, heterodyne: float, ops: stages.Backend
-) -> Peaks:
+def estimate(series: np.ndarray, points: np.ndarray, plan: Plan, heterodyne: float, ops: stages.Backend) -> Peaks:
     """Polish `points` in one window's series, and measure them."""
     spectra = plan.polish.transform.spectra(series)
     points, _ = into_prior(points, plan, heterodyne)
@@ -73,17 +75,9 @@ def into_prior(points: np.ndarray, plan: Plan, heterodyne: float) -> tuple[np.nd
             params["alpha"][:], params["delta"][:] = case.sky
         placed = coordinates.from_physical(observation, params, heterodyne)
         params["freq"] += (moved[:, 0] - placed[:, 0]) * 2 / case.span
-        moved = coordinates.from_physical(observation, params, heterodyne)
+        moved[:, 1:] = placed[:, 1:]
         if turn < PROJECTION_ROUNDS:
-            directions = _tangents(params["alpha"], params["delta"]) * free[..., None]
+            directions = coordinates.tangents(params["alpha"], params["delta"]) * free[..., None]
             inverse = np.linalg.pinv(directions @ whitening, rcond=1e-10)
             moved += (((target - moved) @ whitening)[:, None] @ inverse @ directions)[:, 0]
     return moved.astype(np.float32), params
-
-
-def _tangents(alpha: np.ndarray, delta: np.ndarray) -> np.ndarray:
-    """[n, 5, 6]: the three spin coordinates, then east and north."""
-    tangents = np.tile(np.eye(5, 6), (len(alpha), 1, 1))
-    tangents[:, 3, 3:] = geometry.unit_vector(alpha + np.pi / 2, 0 * delta)
-    tangents[:, 4, 3:] = geometry.unit_vector(alpha, delta + np.pi / 2)
-    return tangents

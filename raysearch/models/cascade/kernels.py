@@ -1,4 +1,4 @@
-"""The heavy operations of `arrays` as Numba loops that stay in the CPU's cache. See there for their meaning."""
+"""The heavy operations of `arrays`, where they are described, as Numba loops that stay in the cache."""
 
 import numba
 import numpy as np
@@ -12,9 +12,7 @@ ROWS = 16  # filtered at a time
 LANES = 128  # candidates refined at a time
 SCAN = 128  # frequencies summed, and compared with the cut, at a time
 
-_kernel = numba.njit(
-    cache=True, fastmath={"contract", "reassoc", "nsz", "arcp"}, nogil=True, error_model="numpy"
-)
+_kernel = numba.njit(cache=True, fastmath={"contract", "reassoc", "nsz", "arcp"}, nogil=True, error_model="numpy")
 
 
 def sum_tracks(
@@ -93,7 +91,7 @@ def _add_track(power: Array, starts: Array, weights: Array, sums: Array) -> None
 def _peaks(
     power: Array, starts: Array, weights: Array, lengths: Array, scale: float, keep: int
 ) -> tuple[Array, Array, Array]:
-    """Peaks above a cut go to a buffer; when it fills, the best stay and the cut rises to the least of them."""
+    """Peaks above a cut go to a buffer; when it fills, the best stay and the cut rises to their least."""
     longest = lengths.max()
     where = np.zeros((2, 2 * keep + longest), np.int32)
     significance = np.full(2 * keep + longest, -np.inf, float32)
@@ -196,9 +194,7 @@ def _turn(cycles: float) -> tuple[float, float]:
     x = float32(np.pi) * (cycles - np.rint(cycles))
     xx, one = x * x, float32(1)
     sin = x * (one + xx * (float32(-1 / 6) + xx * (float32(1 / 120) + xx * float32(-1 / 5040))))
-    cos = one + xx * (
-        float32(-1 / 2) + xx * (float32(1 / 24) + xx * (float32(-1 / 720) + xx * float32(1 / 40320)))
-    )
+    cos = one + xx * (float32(-1 / 2) + xx * (float32(1 / 24) + xx * (float32(-1 / 720) + xx * float32(1 / 40320))))
     return cos * cos - sin * sin, float32(2) * sin * cos
 
 

@@ -18,9 +18,9 @@ FREQUENCIES = (0.5, 5050.0)  # Hz, a little past those that a case may have
 
 
 def plan_frequency(case: Case, freq: float) -> float:
-    """The frequency of the plan that serves `freq`: the next one up on a ladder through the case's top."""
+    """The frequency of the plan that serves `freq`: on a ladder through the case's top, at most 3 % below."""
     top = case.freq[1]
-    return top * 2 ** (math.ceil(PLANS_PER_OCTAVE * math.log2(freq / top) - 0.05) / PLANS_PER_OCTAVE)
+    return top * 2 ** (math.ceil(PLANS_PER_OCTAVE * math.log2(freq / top) - 0.15) / PLANS_PER_OCTAVE)
 
 
 class MatchedFilter:
@@ -39,7 +39,7 @@ class MatchedFilter:
         if not FREQUENCIES[0] <= freq <= FREQUENCIES[1]:
             raise InputError(
                 f"first_bin {first_bin} puts the window at {freq:.4g} Hz, but the cascade works from "
-                f"{FREQUENCIES[0]:g} to {FREQUENCIES[1]:g} Hz; count first_bin from 0 Hz in bins of one segment"
+                f"{FREQUENCIES[0]:g} to {FREQUENCIES[1]:g} Hz; it counts a segment's bins from 0 Hz"
             )
         plan, data = self.plan(freq), series.to_series(window)
         key = plan.freq, round(freq / TABLE_BAND)
@@ -51,9 +51,7 @@ class MatchedFilter:
     def plan(self, freq: float) -> Plan:
         rung = plan_frequency(self.case, freq)
         plan = self.plans.pop(rung, None) or Plan(self.case, rung, design_for(self.case, rung, self.effort))
-        while (
-            self.plans and plan.nbytes + sum(kept.nbytes for kept in self.plans.values()) > self._cache_bytes
-        ):
+        while self.plans and plan.nbytes + sum(kept.nbytes for kept in self.plans.values()) > self._cache_bytes:
             del self.plans[next(iter(self.plans))]
         self.plans[rung] = plan
         return plan

@@ -43,9 +43,7 @@ class Plan:
         errors = truth - chosen
         coarse = ShortTransform(case, design.block, 4)
         self.refinements = []
-        for stage, following in zip(
-            design.refinements, [*design.refinements[1:], design.polish], strict=True
-        ):
+        for stage, following in zip(design.refinements, [*design.refinements[1:], design.polish], strict=True):
             codebook, metric = self._codebook(errors, stage, coarse)
             self.refinements.append(Stage(stage, coarse, codebook))
             seen = self._scatter(errors, metric, following.scatter)
@@ -95,6 +93,4 @@ class Plan:
             cos, sin = np.cos(angle), np.sin(angle)
             filters[stretch, :, : len(points)] = np.stack([cos, sin], -1), np.stack([-sin, cos], -1)
         filters = filters.reshape(stretches, -1, 2 * phase.shape[1])
-        return Codebook(
-            offsets.astype(np.float32), filters, np.column_stack(choices).astype(np.int32)
-        ), metric
+        return Codebook(offsets.astype(np.float32), filters, np.column_stack(choices).astype(np.int32)), metric

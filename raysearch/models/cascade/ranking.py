@@ -1,8 +1,9 @@
-"""The learned part: how much likelier a peak's polarisation is for a signal than for noise.
+"""The learned part: how much likelier a peak's polarisation and sky position are for a signal than for noise.
 
-2F treats all polarisations alike. But a signal that barely reaches the threshold is one seen edge-on,
-and so almost linearly polarised, while a noise peak has any polarisation. The network sees signals and
-noise peaks of equal 2F, so its logit is the log-likelihood ratio that 2F leaves out.
+2F treats them all alike. But a signal that barely reaches the threshold tends to be seen edge-on and in
+the detectors' weak directions, while noise peaks have any polarisation and crowd where the sky is resolved
+best. The network sees signals and noise peaks of equal 2F, so its logit is the log-likelihood ratio that
+2F leaves out.
 """
 
 import functools
@@ -10,24 +11,26 @@ from typing import Any
 
 import numpy as np
 
-from raysearch.cw import geometry, prior
+from raysearch.cw import coordinates, geometry, prior
 from raysearch.cw.case import Case
+from raysearch.cw.tracks import Params
+from raysearch.models.cascade.plan import ANTENNA_MISMATCH
 from raysearch.models.cascade.sampling import ShortTransform
 
-FEATURES = 6
+FEATURES = 7
 TWO_F_RANGE = (30.0, 130.0)  # where the decision can hang on the polarisation
 DEPTH_RANGE = (0.85, 1.25)  # of training signals, relative to the case's
 MAX_LOGIT = 5.0  # so that a loud signal is found whatever its polarisation
 
 
-def features(whitened: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
-    """float32 [n, FEATURES] from complex amplitudes [n, 2] along the antenna matrix's axes, and its eigenvalues."""
+def features(case: Case, sky: Params, whitened: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
+    """float32 [n, FEATURES]; the last two arguments, both [n, 2], are what `estimates.whitened` returns."""
     power = np.abs(whitened) ** 2
     total = power.sum(1) + 1e-30
     cross = 2 * whitened[:, 0] * whitened[:, 1].conj() / total
     stokes = [(power[:, 1] - power[:, 0]) / total, np.abs(cross.real), np.abs(cross.imag)]
     loudness = 2 * np.log(np.clip(2 * total, *TWO_F_RANGE) / 65)
-    return np.column_stack([*stokes, loudness, 5 * sensitivity - 1]).astype(np.float32)
+    return np.column_stack([*stokes, loudness, 5 * sensitivity - 1, _log_density(case, sky)]).astype(np.float32)
 
 
 def examples(case: Case, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -48,8 +51,10 @@ def examples(case: Case, rng: np.random.Generator, count: int) -> tuple[np.ndarr
     peak = direction * norm / np.linalg.norm(direction, axis=1, keepdims=True)
     two_f = 2 * norm[:, 0] ** 2
     chosen = np.argsort(np.abs(two_f - np.clip(two_f, *TWO_F_RANGE)), kind="stable")[:pairs]
+    density = np.exp(_log_density(case, sources))
+    rows = np.column_stack([chosen, rng.choice(draws, pairs, p=density / density.sum())]).ravel()
     both = np.stack([signal[chosen], peak[chosen]], 1).reshape(-1, 2)
-    inputs = features(both, np.repeat(sensitivity[chosen], 2, 0))
+    inputs = features(case, {key: sources[key][rows] for key in ("alpha", "delta")}, both, sensitivity[rows])
     return inputs[:count], np.tile(np.float32([1, 0]), pairs)[:count, None]
 
 
@@ -66,6 +71,25 @@ def build(width: int, offsets: np.ndarray) -> Any:
     network = keras.Model(inputs, logit - calibration(inputs[:, FEATURES:]) / 2, name="cascade_ranking")
     calibration.set_weights([offsets[:, None]])
     return network
+
+
+def _log_density(case: Case, sky: Params) -> np.ndarray:
+    """How many independent templates a patch of sky holds: the logarithm, relative to the most."""
+    if case.sky is not None:
+        return np.zeros(len(sky["alpha"]))
+    metric, east_north = _sky_metric(case), coordinates.tangents(sky["alpha"], sky["delta"])[:, 3:, 3:]
+    most = np.linalg.eigvalsh(metric)[1:].prod()
+    return np.log(np.linalg.det(east_north @ metric @ east_north.swapaxes(1, 2)) / most) / 2
+
+
+@functools.lru_cache(maxsize=4)
+def _sky_metric(case: Case) -> np.ndarray:
+    """[3, 3] for the direction, when the frequency and the free spin-downs make up for all they can."""
+    metric = coordinates.metrics(case.observation, np.array([0, case.span]))[0]
+    free = np.flatnonzero([True, *(low < high for low, high in case.spin_down_ranges(case.freq[1]))])
+    cross = metric[free, 3:]
+    left = metric[3:, 3:] - cross.T @ np.linalg.pinv(metric[np.ix_(free, free)]) @ cross
+    return left * case.freq[1] ** 2 + ANTENNA_MISMATCH * np.eye(3)
 
 
 @functools.lru_cache(maxsize=4)

@@ -1,6 +1,6 @@
 """The cascade's settings. This module is light: the stages are imported when they are first used."""
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -19,6 +19,7 @@ SPANS = (DAY / 24, 31 * DAY)  # past a month, the phase is no longer linear in s
 
 class CascadeSettings(ModelSettings):
     name: Literal["cascade"] = "cascade"
+    needs_bank: ClassVar[bool] = False
     effort: float = Field(1.0, ge=0.02, le=16, description="cost, relative to the default; buys sensitivity")
     backend: Literal["numba", "jax", "numpy"] = Field("numba", description="numba for CPUs, jax for GPUs")
     width: int = Field(16, ge=1, le=1024, description="of the ranking network's two hidden layers")
@@ -36,19 +37,18 @@ class CascadeSettings(ModelSettings):
                 "batch_size": 256,
                 "learning_rate": 0.005,
                 "validation_examples": 8192,
+                "precision": "float32",
             },
             "bank_size": 0,
             "validation": {"signals": 0, "noise": 0},
-            "evaluation": {"signals": 1000, "noise_band": 300 * case.band / 2 + 2.5, "curve_signals": 200}
+            "evaluation": {"signals": 1000, "noise_band": max(8, 200 * case.band), "curve_signals": 200}
             if laptop
             else {"signals": 8192, "noise_band": 120, "curve_signals": 1024},
         }
 
     def check(self, case: Case) -> None:
         if not SPANS[0] <= case.span <= SPANS[1]:
-            raise InputError(
-                f"the cascade takes from 1 hour to 31 days of data, not {case.span / DAY:.3g} days"
-            )
+            raise InputError(f"the cascade takes from 1 hour to 31 days of data, not {case.span / DAY:.3g} days")
         if case.observation.data_time <= 0:
             raise InputError("the observation holds no data: all its weights are zero")
 

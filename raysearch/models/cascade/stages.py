@@ -50,9 +50,7 @@ def sift(series: Array, plan: Plan, tables: tuple[Chirps, Tracks], ops: Backend)
     return np.asarray(points[arrays.best(score, plan.polish.design.candidates)])
 
 
-def first_cut(
-    series: Array, plan: Plan, tables: tuple[Chirps, Tracks], ops: Backend, keep: int
-) -> tuple[Array, Array]:
+def first_cut(series: Array, plan: Plan, tables: tuple[Chirps, Tracks], ops: Backend, keep: int) -> tuple[Array, Array]:
     """The `keep` best points of the track sums, and their significance."""
     xp, bank = series.__array_namespace__(), plan.bank
     pieces = bank.pieces(series)

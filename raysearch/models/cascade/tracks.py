@@ -19,7 +19,7 @@ WEIGHT_SUM = 257  # so that a weighted sum of bytes fits 16 bits
 
 
 class TrackBank:
-    """Covers the prior at `freq`. A piece is a stretch of all detectors if the design is joint, else of one."""
+    """Covers the prior at `freq`. A piece is a stretch of all detectors in a joint design, else of one."""
 
     def __init__(
         self,
@@ -52,9 +52,7 @@ class TrackBank:
         energy = self._by_piece(cut.energy / cut.energy.mean())[..., None, None]
         squared = self._by_piece(cut.taper)[:, :, None] ** 2 * 2 * energy
         response = ((tensor * squared) @ tensor.swapaxes(2, 3)).sum(1)  # [piece, 6, 6]
-        self._tensor = (tensor * np.sqrt(energy) if self.joint else np.ones_like(tensor)).astype(
-            np.float32, order="C"
-        )
+        self._tensor = (tensor * np.sqrt(energy) if self.joint else np.ones_like(tensor)).astype(np.float32, order="C")
         weights = _whole_weights(_antenna_power(self.points, response))
 
         # Gaps are left out of these metrics, since a piece with little data has no frequency to speak of.
@@ -70,14 +68,10 @@ class TrackBank:
             row_piece += [piece] * len(filters)
         self._row_piece, self._row_points = np.array(row_piece, np.int32), np.concatenate(rows_points)
         if len(row_piece) * self.frequencies > MAX_POWER_BYTES:
-            raise InputError(
-                "the chirp filters do not fit in memory: narrow window_band or lower model.effort"
-            )
+            raise InputError("the chirp filters do not fit in memory: narrow window_band or lower model.effort")
         if self.joint:
             antenna = geometry.antenna_coefficients(*coordinates.sky(self._row_points))
-            antenna /= np.sqrt(np.einsum("rpi,rij,rpj->r", antenna, response[row_piece], antenna))[
-                :, None, None
-            ]
+            antenna /= np.sqrt(np.einsum("rpi,rij,rpj->r", antenna, response[row_piece], antenna))[:, None, None]
         else:
             antenna = np.full((len(row_piece), 1, 6), 1 / 6)
         self._row_antenna = antenna.astype(np.float32)
