@@ -1,0 +1,1 @@
+"""Burst physics: waveform classes, their quality, projection onto detectors, strain conditioning."""

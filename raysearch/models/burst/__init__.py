@@ -1,0 +1,1 @@
+"""Networks of the burst study: conditional GANs and detectors."""

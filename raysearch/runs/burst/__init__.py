@@ -1,0 +1,1 @@
+"""The burst study, waveform generation and scans of real strain."""
