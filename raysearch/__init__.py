@@ -7,6 +7,7 @@ from typing import Any
 _PUBLIC = {
     "Case": "raysearch.cw.case",
     "InputError": "raysearch.errors",
+    "generate_bursts": "raysearch.runs.burst.generation",
     "get_case": "raysearch.cw.catalogue",
     "load": "raysearch.runs.trained",
     "noise_windows": "raysearch.cw.noise",

@@ -4,7 +4,6 @@ import argparse
 import importlib
 import importlib.util
 import logging
-import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -15,9 +14,7 @@ _COMMAND_MODULES = ("train", "evaluate", "sweep", "search", "burst", "tables")
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "raysearch", description="Train, tune and evaluate gravitational-wave detectors."
-    )
+    parser = argparse.ArgumentParser("raysearch", description="Train, tune and evaluate gravitational-wave detectors.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in _COMMAND_MODULES:
         if importlib.util.find_spec(f"raysearch.cli.{name}"):
@@ -27,7 +24,6 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     log = logging.getLogger("raysearch")
     log.handlers, log.propagate = [logging.StreamHandler(sys.stdout)], False
     log.setLevel(logging.INFO)

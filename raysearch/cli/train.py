@@ -24,17 +24,9 @@ def train(arguments: argparse.Namespace) -> None:
 
     given = options.given(arguments, "case", "model", "preset")
     with options.engine(arguments) as engine:
-        if not {"base", "name", "freq"} & set(given.get("case") or ()):
-            name = {"allsky": "allsky-20", "directed": "g347-20"}[arguments.search]
-            full = engine.has_gpu()
-            defaults = {"case": name if full else f"{name}-short", "preset": "paper" if full else "laptop"}
-            settings = resolve_run(defaults, given)
-        else:
-            settings = resolve_run(given)
+        settings = resolve_run(options.with_default_case(given, engine, arguments.search))
         out = folder.output(arguments.out, f"{settings.case.name}-{settings.model.name}")
         what = f"{settings.model.name} on {settings.case.name} with the {settings.preset} preset"
         print(f"Training {what}; results go to {out.location}", flush=True)
         result = workflows.train(settings, out, engine)
-    print(
-        run_report.headline(result), f"Report: {out.location}/report.html", tracking.where_to_look(), sep="\n"
-    )
+    print(run_report.headline(result), f"Report: {out.location}/report.html", tracking.where_to_look(), sep="\n")

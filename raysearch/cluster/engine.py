@@ -5,7 +5,7 @@ import functools
 import logging
 import os
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from raysearch import parallel
 from raysearch.cluster import session
@@ -15,6 +15,9 @@ from raysearch.formats.folder import Folder
 from raysearch.models.networks import MODEL_FILE
 from raysearch.runs.engine import check_memory, watch_training
 from raysearch.training.task import Task
+
+if TYPE_CHECKING:
+    from raysearch.runs.sweep.search import Search
 
 log = logging.getLogger(__name__)
 
@@ -36,18 +39,10 @@ class RayEngine(contextlib.ExitStack):
     def has_gpu(self) -> bool:
         return self.capacity.gpus > 0
 
-    def training_layout(self, task: Task, runs: int = 1) -> Layout:
-        layout = self.capacity.for_training(self.workers, self.generators, runs)
-        task.training.passes(layout.workers)
-        check_memory(task.memory_bytes(), self.capacity.node_memory)
-        if layout.workers > 1 and os.environ.get("KERAS_BACKEND", "tensorflow") != "tensorflow":
-            raise InputError("several trainers need KERAS_BACKEND=tensorflow")
-        return layout
-
     def train(self, task: Task, folder: Folder) -> None:
         if folder.has(MODEL_FILE):
             return
-        layout = self.training_layout(task)
+        layout = training_layout(self.capacity, self.workers, self.generators, 1, task)
         from raysearch.cluster import training
 
         device = "a GPU" if layout.gpus else f"{layout.cpus} CPU"
@@ -57,10 +52,17 @@ class RayEngine(contextlib.ExitStack):
             device,
             layout.generators,
         )
-        with watch_training(task, folder):
-            training.fit(
-                task, folder, layout, [training.make_block.remote(recipe) for recipe in task.bank_blocks()]
-            )
+        with watch_training(task, folder), training.bank_store(len(task.bank_blocks())) as bank:
+            training.fit(task, folder, layout, bank)
+
+    def tune(self, search: "Search") -> None:
+        from raysearch.cluster import tuning
+
+        slots = self.capacity.gpus or self.capacity.cpus
+        runs = max(1, min(search.settings.trials, slots // (self.workers or 1)))
+        tuning.tune(
+            search, runs, functools.partial(training_layout, self.capacity, self.workers, self.generators, runs)
+        )
 
     @contextlib.contextmanager
     def pool(self, setup: Callable[[], Any]) -> Iterator[parallel.Pool]:
@@ -70,3 +72,13 @@ class RayEngine(contextlib.ExitStack):
         pool = ActorPool(setup, layout.workers, cpus=layout.cpus, gpus=layout.gpus, ahead=_SHARDS_AHEAD)
         with contextlib.closing(pool):
             yield pool
+
+
+def training_layout(capacity: Capacity, workers: int | None, generators: int | None, runs: int, task: Task) -> Layout:
+    """The layout of one of `runs` simultaneous trainings, unless the task cannot run on it."""
+    layout = capacity.for_training(workers, generators, runs)
+    task.training.passes(layout.workers)
+    check_memory(task.memory_bytes(), capacity.node_memory)
+    if layout.workers > 1 and os.environ.get("KERAS_BACKEND", "tensorflow") != "tensorflow":
+        raise InputError("several trainers need KERAS_BACKEND=tensorflow")
+    return layout

@@ -9,19 +9,21 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-_ALWAYS = {
+from raysearch.models.networks import TENSORFLOW_DEFAULTS
+
+_DEFAULTS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # an actor that asks for no GPU sees none
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # also how long an epoch's report blocks
+    "RAY_AIR_NEW_OUTPUT": "0",  # only the older console output can be silenced
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a resumed trial may have no epoch left
+    **TENSORFLOW_DEFAULTS,
 }
-_EMBEDDED = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps every port on loopback, on Linux too
-    "RAY_worker_niceness": "0",
-}
+_QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 _PASSED_ON = ("KERAS_BACKEND", "RAYSEARCH_CACHE")
 
 
@@ -34,45 +36,48 @@ def cluster_address() -> str | None:
 @contextlib.contextmanager
 def connect() -> Iterator[None]:
     """Ray, for the duration of the block. A session that the caller already opened is used as it is."""
-    address = cluster_address()
-    for key, value in (_ALWAYS | ({} if address else _EMBEDDED)).items():
+    for key, value in _DEFAULTS.items():
         os.environ.setdefault(key, value)
-    if not address:
-        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     import ray
 
     if ray.is_initialized():
         yield
         return
-    variables = {key: os.environ[key] for key in (*_ALWAYS, *_PASSED_ON) if key in os.environ}
-    quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
-    with contextlib.ExitStack() as stack:
-        stack.callback(ray.shutdown)
-        on_terminate = signal.getsignal(signal.SIGTERM)
-        if address:
-            ray.init(address, runtime_env={"env_vars": _unless_job_sets(variables)}, **quiet)
-        else:
-            variables["HOME"] = str(Path.home())
-            with _home(stack.enter_context(tempfile.TemporaryDirectory(prefix="raysearch-"))):
-                ray.init("local", include_dashboard=False, runtime_env={"env_vars": variables}, **quiet)
-        signal.signal(signal.SIGTERM, on_terminate)  # Ray installs its own, which skips our clean-up
-        for name in ("ray.train", "ray.tune"):
-            logging.getLogger(name).setLevel(logging.CRITICAL)
-        yield
+    variables = {key: os.environ[key] for key in (*_DEFAULTS, *_PASSED_ON) if key in os.environ}
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    with tempfile.TemporaryDirectory(prefix="raysearch-") as private_home:
+        try:
+            if address := cluster_address():
+                ray.init(address, runtime_env={"env_vars": _unless_job_sets(variables)}, **_QUIET)
+            else:
+                _start_embedded(private_home, variables)
+            signal.signal(signal.SIGTERM, on_terminate)  # Ray installs its own, which skips our clean-up
+            for name in ("ray.train", "ray.tune"):
+                logging.getLogger(name).setLevel(logging.CRITICAL)
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _start_embedded(private_home: str, variables: dict[str, str]) -> None:
+    import ray
+    from ray._private import ray_constants, worker
+
+    # This keeps every port on loopback, on Linux too. Ray read it on import, which may have come first.
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"], ray_constants.ENABLE_RAY_CLUSTER = "0", False
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    os.environ.setdefault("RAY_worker_niceness", "0")
+    worker._worker_logs_enabled = False  # on two cores, the raylet warns of every few actors
+    # A head asks cloud metadata servers who hosts it, unless its home holds this file.
+    Path(private_home, "ray_bootstrap_config.yaml").write_text("{}")
+    home, os.environ["HOME"] = str(Path.home()), private_home
+    try:
+        ray.init("local", include_dashboard=False, runtime_env={"env_vars": variables | {"HOME": home}}, **_QUIET)
+    finally:
+        os.environ["HOME"] = home
 
 
 def _unless_job_sets(variables: dict[str, str]) -> dict[str, str]:
     """Ray refuses a variable that both the submitted job and the driver define."""
     job = os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "")
     return {key: value for key, value in variables.items() if f'"{key}"' not in job}
-
-
-@contextlib.contextmanager
-def _home(private: str) -> Iterator[None]:
-    """A head asks cloud metadata servers who hosts it, unless its home holds this file."""
-    Path(private, "ray_bootstrap_config.yaml").write_text("{}")
-    real, os.environ["HOME"] = str(Path.home()), private
-    try:
-        yield
-    finally:
-        os.environ["HOME"] = real

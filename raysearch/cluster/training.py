@@ -1,8 +1,9 @@
 """The training loop on Ray Train workers, fed by generator actors."""
 
+import contextlib
 import functools
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import ray
@@ -20,25 +21,36 @@ MAX_RESTARTS = 3
 _NOTE_FILE = ".trainer.json"  # shows workers that the folder is shared, and the driver why they gave up
 
 
-@ray.remote(num_cpus=1, scheduling_strategy="DEFAULT")
-def make_block(recipe: Callable[[], Any]) -> Any:
-    """The result stays in the object store, where a node's generators share one copy."""
-    return recipe()
+@ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=5)
+class BankStore:
+    """Builds each block of a bank once, into the object store, where a node's generators share one copy."""
+
+    def __init__(self, most_blocks: int) -> None:
+        limit_threads(1)
+        self._block = functools.lru_cache(most_blocks)(lambda recipe: ray.put(recipe()))
+
+    def blocks(self, task: Task) -> list[Any]:
+        return [self._block(recipe) for recipe in task.bank_blocks()]
 
 
-def fit(
-    task: Task, folder: Folder, layout: Layout, bank: Sequence[Any], callbacks: Sequence[Any] = ()
-) -> None:
-    """Run the loop to its end, restarting from the last checkpoint if a worker is lost.
+@contextlib.contextmanager
+def bank_store(most_blocks: int) -> Iterator[Any]:
+    store = BankStore.remote(most_blocks)  # type: ignore[attr-defined]
+    try:
+        yield store
+    finally:
+        ray.kill(store)
 
-    `bank` holds the references that `make_block` returned.
-    """
+
+def fit(task: Task, folder: Folder, layout: Layout, bank: Any, callbacks: Sequence[Any] = ()) -> None:
+    """Run the loop to its end, restarting from the last checkpoint if a worker is lost."""
+    bank.blocks.remote(task)  # builds while the trainer starts
     from ray.train.tensorflow import TensorflowTrainer
 
     folder.write_json(_NOTE_FILE, {})
     resources = {"CPU": layout.cpus} | ({"GPU": layout.gpus} if layout.gpus else {})
     trainer = TensorflowTrainer(
-        functools.partial(_on_worker, task, folder, layout, list(bank)),
+        functools.partial(_on_worker, task, folder, layout, bank),
         scaling_config=ray.train.ScalingConfig(
             num_workers=layout.workers, use_gpu=bool(layout.gpus), resources_per_worker=resources
         ),
@@ -60,7 +72,7 @@ def fit(
         raise RunError(cause)
 
 
-def _on_worker(task: Task, folder: Folder, layout: Layout, bank: list[Any]) -> None:
+def _on_worker(task: Task, folder: Folder, layout: Layout, bank: Any) -> None:
     if not folder.has(_NOTE_FILE):
         raise RunError(f"a worker cannot see {folder.location}: use storage that all nodes share")
     if folder.read_json(_NOTE_FILE):
@@ -89,8 +101,8 @@ def _join_group(layout: Layout) -> loop.Worker:
     return loop.Worker(rank, layout.workers, strategy, broadcast_from_rank_zero, ray.train.report)
 
 
-def _source(task: Task, bank: list[Any]) -> Source:
-    return task.source(ray.get(bank))
+def _source(task: Task, bank: Any) -> Source:
+    return task.source(ray.get(ray.get(bank.blocks.remote(task))))
 
 
 def _answer(source: Source, request: Request) -> Batch:

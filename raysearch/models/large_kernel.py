@@ -28,9 +28,7 @@ class LargeKernelSettings(ModelSettings):
     kernel_widths: Widths | None = Field(None, description="bins, in the first layer; derived by default")
     second_kernel_widths: Widths | None = None
     kernel_scale: float = Field(1, gt=0, le=16, description="multiplies derived kernel widths")
-    kernel_freq: float | None = Field(
-        None, ge=1, le=5000, description="size kernels for all-sky signals at this Hz"
-    )
+    kernel_freq: float | None = Field(None, ge=1, le=5000, description="size kernels for all-sky signals at this Hz")
 
     @classmethod
     def preset(cls, preset: Preset, case: Case) -> dict[str, Any]:
@@ -54,12 +52,14 @@ class LargeKernelSettings(ModelSettings):
         steps = max(20, 500 * 128 // (batch * larger))
         return {
             "model": {"width": 1 / 8, "stem_width": 1 / 4},
-            "training": {"epochs": 12, "steps_per_epoch": steps, "batch_size": batch},
+            "training": {"epochs": 10, "steps_per_epoch": steps, "batch_size": batch},
         }
 
     def stem_widths(self, case: Case) -> tuple[int, ...]:
         """The widest kernel holds the widest signal within one segment."""
-        return self.kernel_widths or self._ladder(max(16, self._sized_for(case).signal_width(1) + 4))
+        return self.kernel_widths or self._ladder(
+            max(min(16, case.bins / 4), self._sized_for(case).signal_width(1) + 4)
+        )
 
     def second_widths(self, case: Case) -> tuple[int, ...]:
         """The widest kernel holds the widest signal within two segments, in strides of the first layer."""
@@ -80,9 +80,7 @@ class LargeKernelSettings(ModelSettings):
         if widest > case.bins:
             raise InputError(f"kernel_widths reach {widest} bins, but the window has only {case.bins}")
         if widest < first_stride(case):
-            raise InputError(
-                f"kernel_widths of at most {widest} would skip bins at stride {first_stride(case)}"
-            )
+            raise InputError(f"kernel_widths of at most {widest} would skip bins at stride {first_stride(case)}")
         if max(self.second_widths(case)) > case.bins:
             raise InputError(f"second_kernel_widths must not exceed the window's {case.bins} bins")
 

@@ -1,6 +1,7 @@
 """Running, saving and loading Keras networks."""
 
 import math
+import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,24 @@ from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 
 MODEL_FILE = "model.keras"
+TENSORFLOW_DEFAULTS = {
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "TF_ENABLE_ONEDNN_OPTS": "0",  # oneDNN's convolution gradients are 2 to 4 times slower for these networks
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # a driver that only imports TensorFlow must not fill the card
+}
+
+
+def import_keras() -> Any:
+    """Keras, with our defaults for TensorFlow where the user has set none."""
+    for key, value in TENSORFLOW_DEFAULTS.items():
+        os.environ.setdefault(key, value)
+    import keras
+
+    return keras
 
 
 def has_gpu() -> bool:
-    import keras
-
-    return any("gpu" in device.lower() for device in keras.distribution.list_devices())
+    return any("gpu" in device.lower() for device in import_keras().distribution.list_devices())
 
 
 def batch_size(shape: tuple[int, ...]) -> int:
@@ -51,8 +64,7 @@ def load(folder: Folder, jit_compile: bool | str = "auto") -> Any:
 
     Import the module that registers the network's own layers first.
     """
-    import keras
-
+    keras = import_keras()
     with tempfile.TemporaryDirectory() as scratch:
         (path := Path(scratch, MODEL_FILE)).write_bytes(folder.read_bytes(MODEL_FILE))
         try:

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from raysearch import parallel
 from raysearch.errors import InputError
@@ -12,6 +12,9 @@ from raysearch.models import networks
 from raysearch.training import loop
 from raysearch.training.task import Task
 
+if TYPE_CHECKING:
+    from raysearch.runs.sweep.search import Search
+
 
 class Engine(Protocol):
     def has_gpu(self) -> bool:
@@ -19,6 +22,9 @@ class Engine(Protocol):
 
     def train(self, task: Task, folder: Folder) -> None:
         """Train or resume, leaving model.keras and history.parquet in `folder`."""
+
+    def tune(self, search: "Search") -> None:
+        """Run trials until the search has no more."""
 
     def pool(self, setup: Callable[[], Any]) -> contextlib.AbstractContextManager[parallel.Pool]:
         """Workers whose state is `setup()`. Both `setup` and the functions mapped must be picklable."""
@@ -32,16 +38,18 @@ class LocalEngine:
         if folder.has(networks.MODEL_FILE):
             return
         check_memory(task.memory_bytes())
+        source = task.source([recipe() for recipe in task.bank_blocks()])
         with watch_training(task, folder):
-            train_here(task, folder, loop.Worker())
+            loop.train(task, folder, lambda requests: (source(*request) for request in requests), loop.Worker())
+
+    def tune(self, search: "Search") -> None:
+        """One trial after another, each to its end: stopping early is Ray Tune's part."""
+        while trial := search.next_trial(lambda task: check_memory(task.memory_bytes())):
+            trial.attempt(self.train)
+            search.close(trial)
 
     def pool(self, setup: Callable[[], Any]) -> contextlib.AbstractContextManager[parallel.Pool]:
         return contextlib.nullcontext(parallel.LocalPool(setup))
-
-
-def train_here(task: Task, folder: Folder, worker: loop.Worker) -> None:
-    source = task.source([recipe() for recipe in task.bank_blocks()])
-    loop.train(task, folder, lambda requests: (source(*request) for request in requests), worker)
 
 
 def check_memory(needed: int, available: float | None = None) -> None:
@@ -67,9 +75,7 @@ def watch_training(task: Task, folder: Folder) -> Iterator[None]:
         while not folder.has(loop.PROGRESS_FILE):  # start-up does not count towards the rate
             if stop.wait(0.2):
                 return
-        with parallel.progress_bar(
-            f"training {folder.name}", task.training.steps, steps_done(), "step"
-        ) as bar:
+        with parallel.progress_bar(f"training {folder.name}", task.training.steps, steps_done(), "step") as bar:
             stopping = False
             while not stopping:
                 stopping = stop.wait(1)

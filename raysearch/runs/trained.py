@@ -5,8 +5,8 @@ from typing import Any
 
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
+from raysearch.models import networks
 from raysearch.models.base import Detector
-from raysearch.models.networks import MODEL_FILE
 from raysearch.runs import folder as run_folder
 from raysearch.runs.settings import RunSettings
 
@@ -15,6 +15,7 @@ def load(run: str | os.PathLike[str] | Folder) -> Detector:
     """The detector of a run folder, with the threshold that its evaluation measured."""
     folder = Folder(run)
     settings = trained_settings(folder)
+    networks.import_keras()
     detector = settings.model.detector(settings.case, settings.model.load(folder))
     if folder.has(run_folder.EVALUATION_FILE):
         detector.threshold = evaluation(folder)["threshold"]
@@ -30,7 +31,7 @@ def settings_of(folder: Folder) -> RunSettings:
 
 def trained_settings(folder: Folder) -> RunSettings:
     settings = settings_of(folder)
-    if not folder.has(MODEL_FILE):
+    if not folder.has(networks.MODEL_FILE):
         raise InputError(f"training in {folder.location} has not finished: repeat its command to resume it")
     return settings
 

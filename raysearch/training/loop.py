@@ -60,9 +60,7 @@ def train(task: Task, folder: Folder, feed: Feed, worker: Worker) -> None:
 
 
 def _build(task: Task, passes: int) -> Any:
-    import keras
-
-    settings = task.training
+    keras, settings = networks.import_keras(), task.training
     automatic = "mixed_bfloat16" if networks.has_gpu() else "float32"
     keras.config.set_dtype_policy(automatic if settings.precision == "auto" else settings.precision)
     keras.utils.set_random_seed(int(streams.generator(task.seed, "weights").integers(2**31)))
@@ -127,9 +125,7 @@ def _train_epoch(
             for key, value in step(*batch).items():
                 sums[key] = sums.get(key, 0) + float(value)
         if not math.isfinite(sums["loss"]):
-            cause = (
-                "the learning rate may be too high" if np.isfinite(batch[0]).all() else "so are its inputs"
-            )
+            cause = "the learning rate may be too high" if np.isfinite(batch[0]).all() else "so are its inputs"
             raise RunError(f"the loss is not finite at step {index + 1} (rate {rate:.3g}): {cause}")
         last = (index + 1) % settings.steps_per_epoch == 0
         if worker.rank == 0 and (last or time.perf_counter() - shown > 1):
@@ -145,9 +141,7 @@ def _train_epoch(
     }
 
 
-def _close_epoch(
-    task: Task, model: Any, feed: Feed, record: checkpoint.Record, row: dict[str, float]
-) -> None:
+def _close_epoch(task: Task, model: Any, feed: Feed, record: checkpoint.Record, row: dict[str, float]) -> None:
     """Validate, complete the epoch's row, and keep the weights if they are the best so far."""
     started = time.perf_counter()
     size = task.training.micro_batch or task.training.batch_size
@@ -156,10 +150,7 @@ def _close_epoch(
         return feed((split, start, min(size, count - start)) for start in range(0, count, size))
 
     if count := task.training.validation_examples:
-        losses = (
-            len(x) * model.test_on_batch(x, y, return_dict=True)["loss"]
-            for x, y in fetch("validation", count)
-        )
+        losses = (len(x) * model.test_on_batch(x, y, return_dict=True)["loss"] for x, y in fetch("validation", count))
         row["val_loss"] = float(sum(losses)) / count
     row |= {key: float(value) for key, value in task.measure(model, fetch).items()}
     row["seconds"] += time.perf_counter() - started + (record.history[-1]["seconds"] if record.history else 0)

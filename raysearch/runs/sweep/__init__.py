@@ -1,0 +1,1 @@
+"""Sweeps: many training runs that differ along a few axes."""
