@@ -55,9 +55,7 @@ def design(settings: "CompactSettings", case: Case) -> Design:
     rng = streams.generator(0, "train/compact-design")
     points = draw_points(case, rng, POINTS_A_TEMPLATE * settings.filters * settings.head_filters)
     some = points[: 4 * POINTS_A_TEMPLATE * settings.filters]
-    options = [
-        _cover(Stretches(case, length), some, settings, rng) for length in stretch_lengths(settings, case)
-    ]
+    options = [_cover(Stretches(case, length), some, settings, rng) for length in stretch_lengths(settings, case)]
     affordable = [option for option in options if option.taps <= MAX_TAPS] or options[-1:]
     _, stretches, centres, taps = min(affordable, key=lambda option: option.power_needed)
     taps = min(taps, 2 * MAX_TAPS + 1)
@@ -74,10 +72,7 @@ def design(settings: "CompactSettings", case: Case) -> Design:
     members = [points[patch == own] for own in banks.nearest(centres, centres, metric)[0]]
     head_centres = np.array([_templates(own, metric, settings.head_filters, rng) for own in members])
     offsets = np.concatenate(
-        [
-            own - near[banks.nearest(own, near, metric)[0]]
-            for own, near in zip(members, head_centres, strict=True)
-        ]
+        [own - near[banks.nearest(own, near, metric)[0]] for own, near in zip(members, head_centres, strict=True)]
     )
     offsets = rng.permutation(offsets)[: POINTS_A_TEMPLATE * settings.codewords]
     for groups in sorted({math.ceil(stretches.count / length) for length in range(1, stretches.count + 1)}):
@@ -116,9 +111,7 @@ def starting_weights(plan: Design) -> dict[str, np.ndarray]:
 
     def padded(values: np.ndarray) -> np.ndarray:
         """With zeros for the empty stretches, which are on axis 1."""
-        return np.pad(
-            values, [(0, 0), (0, layout.stretches - stretches.count)] + [(0, 0)] * (values.ndim - 2)
-        )
+        return np.pad(values, [(0, 0), (0, layout.stretches - stretches.count)] + [(0, 0)] * (values.ndim - 2))
 
     def kernel(values: np.ndarray) -> np.ndarray:
         parts = np.stack([padded(values).real, padded(values).imag])
@@ -127,7 +120,7 @@ def starting_weights(plan: Design) -> dict[str, np.ndarray]:
     return {
         "scan_kernel": kernel(np.array([filters * share**0.25 for filters, share in scan])),
         "drift": padded(np.array([stretches.drift(centre) for centre in plan.centres])),
-        "head_kernel": kernel(np.moveaxis(head, 1, -1)),
+        "head_kernel": kernel(np.moveaxis(np.array(head), 1, -1)),
         "codebook": padded(stretches.phases(plan.codebook)).T,
         "prior": np.array([_log_prior(plan, *patch) for patch in patches]),
     }
@@ -137,9 +130,7 @@ def stretch_lengths(settings: "CompactSettings", case: Case) -> list[float]:
     """Candidates in segments, longest first."""
     wanted = [settings.stretch_duration] if settings.stretch_duration else DAY * np.array(STRETCH_DAYS)
     ratios = np.minimum(wanted, case.span) / case.segment_duration
-    lengths = {
-        round(ratio) if ratio > 0.75 else max(2.0 ** round(math.log2(ratio)), 1 / 8) for ratio in ratios
-    }
+    lengths = {round(ratio) if ratio > 0.75 else max(2.0 ** round(math.log2(ratio)), 1 / 8) for ratio in ratios}
     return sorted(map(float, lengths), reverse=True)
 
 
@@ -150,9 +141,7 @@ def block_bins(settings: "CompactSettings", case: Case, stretch_segments: float)
     return min(whole, key=lambda bins: abs(math.log(bins / wanted)))
 
 
-def _cover(
-    stretches: Stretches, points: np.ndarray, settings: "CompactSettings", rng: np.random.Generator
-) -> _Cover:
+def _cover(stretches: Stretches, points: np.ndarray, settings: "CompactSettings", rng: np.random.Generator) -> _Cover:
     """Cut the prior into patches. Longer stretches sum less noise, but their filters catch less signal."""
     from scipy.special import chdtri
 
@@ -179,7 +168,7 @@ def _templates(
 def _principal_filters(
     stretches: Stretches, members: np.ndarray, centre: np.ndarray, taps: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The two filters [stretch, detector x tap, 2] that catch most of a patch's power, and their shares of it."""
+    """The two filters [stretch, detector x tap, 2] that catch most of a patch, and their shares of power."""
     members = members[:SIGNALS_A_FILTER].copy()
     members[:, ERRORS] /= 2  # the scan's own grid is finer than the errors that noise adds
     signals = np.moveaxis(stretches.templates(members, centre, taps), 0, 2)

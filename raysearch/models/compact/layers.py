@@ -101,9 +101,7 @@ class TrackLayer(keras.Layer):
             sum(power[stretch, :, :, start : start + samples] for stretch, start in enumerate(starts))
             for starts in (shifts + reach).tolist()
         )
-        best = ops.reshape(
-            functools.reduce(ops.maximum, sums), (-1, power.shape[2], blocks, samples // blocks)
-        )
+        best = ops.reshape(functools.reduce(ops.maximum, sums), (-1, power.shape[2], blocks, samples // blocks))
         place = _argmax(best) + ops.arange(blocks, dtype="int32") * (samples // blocks)
 
         # Summing the fan again at the few places kept is cheaper than remembering the slope everywhere.
@@ -117,26 +115,18 @@ class TrackLayer(keras.Layer):
         """[stretch, batch, filter, frequency] power without the filters' drifts, and `margin` each side."""
         layout, samples = self.layout, spectra.shape[2]
         kernel = ops.stop_gradient(self.kernel)
-        matrix = ops.reshape(
-            _correlator(kernel[0], kernel[1]), (layout.filters, layout.stretches, -1, layout.taps, 4)
-        )
-        matrix = ops.reshape(
-            ops.transpose(matrix, (1, 4, 0, 3, 2)), (layout.stretches, 4 * layout.filters, -1)
-        )
+        matrix = ops.reshape(_correlator(kernel[0], kernel[1]), (layout.filters, layout.stretches, -1, layout.taps, 4))
+        matrix = ops.reshape(ops.transpose(matrix, (1, 4, 0, 3, 2)), (layout.stretches, 4 * layout.filters, -1))
         reach = SCAN_OVERSAMPLING * (layout.taps // 2)
         wrapped = ops.take(spectra, np.arange(-reach, samples + reach) % samples, axis=2)
 
         def one_stretch(arguments: tuple[Tensor, Tensor, Tensor]) -> Tensor:
             weights, spectrum, drift = arguments
-            taps = [
-                spectrum[..., start : start + samples] for start in range(0, 2 * reach + 1, SCAN_OVERSAMPLING)
-            ]
+            taps = [spectrum[..., start : start + samples] for start in range(0, 2 * reach + 1, SCAN_OVERSAMPLING)]
             outputs = ops.matmul(weights, ops.concatenate(taps, axis=1))
             power = ops.sum(ops.square(ops.reshape(outputs, (-1, 4, layout.filters * samples))), axis=1)
             index = ops.mod(drift[:, None] + ops.arange(-margin, samples + margin, dtype="int32"), samples)
-            return ops.take(
-                power, index + samples * ops.arange(layout.filters, dtype="int32")[:, None], axis=1
-            )
+            return ops.take(power, index + samples * ops.arange(layout.filters, dtype="int32")[:, None], axis=1)
 
         # A stretch at a time keeps the filters' outputs in the CPU's cache.
         drifts = ops.transpose(ops.cast(self.drift, "int32"))
@@ -151,9 +141,7 @@ class TrackLayer(keras.Layer):
     def significance(self, bins: Tensor) -> Tensor:
         """[batch, filter, block] power along each track, in standard deviations above its noise mean."""
         matrix = _correlator(self.kernel[0], self.kernel[1])
-        outputs = ops.einsum(
-            "bgnsk,gskc->bgnsc", ops.reshape(bins, (-1, *bins.shape[1:4], matrix.shape[2])), matrix
-        )
+        outputs = ops.einsum("bgnsk,gskc->bgnsc", ops.reshape(bins, (-1, *bins.shape[1:4], matrix.shape[2])), matrix)
         mean = ops.sum(ops.square(matrix), axis=(1, 2, 3))
         variance = 2 * ops.sum(ops.square(ops.einsum("gskc,gskd->gscd", matrix, matrix)), axis=(1, 2, 3))
         power = ops.sum(ops.square(outputs), axis=(3, 4))
@@ -174,9 +162,7 @@ class CoherentHead(keras.Layer):
         inputs = layout.detectors * layout.head_taps
         shape = (2, layout.filters, layout.stretches, inputs, 2, layout.head_filters)
         self.kernel = self.add_weight(shape, "random_normal")
-        self.codebook = self.add_weight(
-            (layout.stretches, layout.codewords), keras.initializers.RandomUniform(-3, 3)
-        )
+        self.codebook = self.add_weight((layout.stretches, layout.codewords), keras.initializers.RandomUniform(-3, 3))
         self.prior = self.add_weight((layout.filters, layout.slopes, layout.head_filters), "zeros")
         self.readout = self.add_weight((2,), keras.initializers.Constant([0.3, 0.0]))
         self.built = True
@@ -207,14 +193,9 @@ class CoherentHead(keras.Layer):
         """Remove the phase that the track itself gathers from stretch to stretch."""
         layout = self.layout
         stretch = np.arange(layout.stretches, dtype=np.int32)
-        steady = (
-            ops.cast(ops.mod(place[..., None] * stretch, HEAD_OVERSAMPLING), "float32") / HEAD_OVERSAMPLING
-        )
+        steady = ops.cast(ops.mod(place[..., None] * stretch, HEAD_OVERSAMPLING), "float32") / HEAD_OVERSAMPLING
         # A spectrum's phase refers to the start of its stretch: reading it further along turns it too.
-        turns = (
-            np.outer(layout.fan, layout.times**2) / 2
-            - layout.shifts(HEAD_OVERSAMPLING) / HEAD_OVERSAMPLING / 2
-        )
+        turns = np.outer(layout.fan, layout.times**2) / 2 - layout.shifts(HEAD_OVERSAMPLING) / HEAD_OVERSAMPLING / 2
         angle = 2 * math.pi * (steady + ops.take((turns % 1).astype(np.float32), slope, axis=0))[..., None]
         cos, sin = ops.cos(angle), ops.sin(angle)
         real, imaginary = bins[..., 0, :], bins[..., 1, :]

@@ -60,9 +60,7 @@ class CompactNetwork(keras.Model):
     def blocks(self, windows: Tensor) -> Blocks:
         layout = self.layout
         blocks = math.ceil(windows.shape[2] / layout.block_bins)
-        windows = ops.pad(
-            windows, ((0, 0), (0, 0), (0, blocks * layout.block_bins - windows.shape[2]), (0, 0))
-        )
+        windows = ops.pad(windows, ((0, 0), (0, 0), (0, blocks * layout.block_bins - windows.shape[2]), (0, 0)))
         spectra = stretch_spectra(windows, layout)
         tracks = self.scan(spectra, blocks=blocks)
         bins = read_tracks(spectra, self.scan.follow(tracks), layout.head_taps)

@@ -33,9 +33,7 @@ class CompactSettings(ModelSettings):
     head_filters: int = Field(12, ge=1, le=64, description="for each filter")
     codewords: int = Field(64, ge=1, le=4096, description="phase patterns that the head tries")
     block_band: float = Field(2.2e-3, gt=0, le=1, description="Hz from which each filter keeps one track")
-    slope_step: float = Field(
-        1.25, ge=0.1, le=10, description="between tracks, in stretch bins over the span"
-    )
+    slope_step: float = Field(1.25, ge=0.1, le=10, description="between tracks, in stretch bins over the span")
     kernel_scale: float = Field(1, gt=0, le=4, description="multiplies the derived numbers of taps")
     stretch_duration: float | None = Field(None, gt=0, le=4 * DAY, description="s; derived by default")
     codeword_mismatch: float = Field(0.4, gt=0, description="the most that the head's coherence may lose")
@@ -105,9 +103,7 @@ class CompactSettings(ModelSettings):
         plan = design.design(self, case)
         network = CompactNetwork(plan.layout)
         network.start_from(design.starting_weights(plan))
-        network.centre_on(
-            noise.noise(case, streams.generator(0, "train/compact-noise"), 4, self.crop_bins(case))
-        )
+        network.centre_on(noise.noise(case, streams.generator(0, "train/compact-noise"), 4, self.crop_bins(case)))
         return network
 
     def load(self, folder: Folder) -> Any:

@@ -1,0 +1,126 @@
+"""The compact network's speed, frequency error and design choices. RUN is a finished `allsky-20` run.
+
+python benchmarks/compact.py RUN speed        # beside the paper's large-kernel network, on one thread
+python benchmarks/compact.py RUN frequency
+python benchmarks/compact.py RUN choices      # validation p_det with one choice changed at a time
+python benchmarks/compact.py RUN random       # and after training from random weights
+"""
+
+import argparse
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from tabulate import tabulate
+
+import raysearch
+from raysearch import streams
+from raysearch.cw import noise, prior, signals, tracks
+from raysearch.cw.bank import Bank
+from raysearch.cw.catalogue import PAPER_FALSE_ALARM
+from raysearch.models import networks
+from raysearch.models.compact.settings import CompactSettings
+from raysearch.runs.settings import resolve_run
+from raysearch.studies import efficiency, injections, thresholds
+
+SIGNALS, NOISE_CROPS, BATCH = 1600, 3200, 16
+CHOICES: dict[str, dict[str, Any]] = {
+    "8 filters": {"filters": 8},
+    "1 head filter": {"head_filters": 1},
+    "no phases in the head": {"codewords": 1},
+    "12 h stretches": {"stretch_duration": 43200},
+    "2 d stretches": {"stretch_duration": 172800},
+    "half the taps": {"kernel_scale": 0.5},
+    "a quarter of the tracks kept": {"block_band": 8.8e-3},
+}
+
+
+def cpu_ms(work: Callable[[], Any], repeats: int) -> float:
+    """The median CPU time of `work`, after a first call that compiles it."""
+    work()
+    times = []
+    for _ in range(repeats):
+        started = time.process_time()
+        work()
+        times.append(time.process_time() - started)
+    return 1e3 * float(np.median(times))
+
+
+def speed(detector: Any) -> list[dict[str, Any]]:
+    case, rng = detector.case, streams.generator(0, "benchmark")
+    paper = resolve_run({"case": case.name, "model": "large-kernel", "preset": "paper"}).model
+    large = paper.detector(case, paper.build(case))
+    windows, band = noise.noise(case, rng, 3), noise.noise(case, rng, 1, 26 * case.bins)[0]
+    slid = len(detector.window_starts(band.shape[1]))
+    times = {
+        "compact, score": cpu_ms(lambda: detector.score(windows, 0), 30) / len(windows),
+        "compact, slide over 1 Hz": cpu_ms(lambda: detector.slide(band, 0), 5) / slid,
+        "large-kernel, score": cpu_ms(lambda: large.score(windows, 0), 5) / len(windows),
+    }
+    return [{"what": name, "CPU-ms a window": round(ms, 1)} for name, ms in times.items()]
+
+
+def frequency(detector: Any) -> list[dict[str, Any]]:
+    case, errors = detector.case, []
+    source = injections.Injections(case, 512, 0, "test/frequency")
+    for block in range(source.count // injections.block_size(case)):
+        windows, params = source.block(block)
+        found = detector.score(windows, params["first_bin"]) > detector.threshold
+        true = tracks.detector_frequency(case.observation, params, np.array([case.span / 2])).mean((1, 2))
+        errors.extend(abs(detector.frequencies(windows, params["first_bin"]) - true)[found] * case.segment_duration)
+    quantiles = {f"{share:.0%} within (bins)": np.quantile(errors, share) for share in (0.5, 0.9)}
+    return [{"detections": len(errors), "share within 2 bins": np.mean(np.less(errors, 2)), **quantiles}]
+
+
+def validation_row(name: str, case: Any, settings: CompactSettings, network: Any) -> dict[str, Any]:
+    """p_det on crops, which are the blocks that a window is made of. Rows of equal crop width share their data."""
+    bins, rng = settings.crop_bins(case), streams.generator(0, "validation/choices")
+    params = prior.draw(case, rng, SIGNALS)
+    crops = noise.noise(case, rng, SIGNALS + NOISE_CROPS * CompactSettings().crop_bins(case) // bins, bins)
+    signals.inject(case, params | {"first_bin": prior.place(params, bins, rng)}, crops[:SIGNALS])
+    network.compile(optimizer=None, jit_compile=True)
+    logits = networks.predict(network, crops, BATCH)
+    rate = thresholds.false_alarm_in(bins / case.segment_duration, PAPER_FALSE_ALARM)
+    row = {"network": name}
+    for column, scores in zip(("p_det %", "track layer alone %"), logits.T, strict=True):
+        found = efficiency.p_det(scores[:SIGNALS], thresholds.from_independent(scores[SIGNALS:], rate))
+        row[column] = f"{100 * found.value:.1f} ({100 * found.low:.1f} to {100 * found.high:.1f})"
+    return row
+
+
+def choices(detector: Any) -> list[dict[str, Any]]:
+    case, rows = detector.case, []
+    for name, changes in ({"untrained": {}} | CHOICES).items():
+        settings = CompactSettings(**changes)
+        rows.append(validation_row(name, case, settings, settings.build(case)))
+    return [validation_row("trained", case, CompactSettings(), detector.network), *rows]
+
+
+def random(detector: Any) -> list[dict[str, Any]]:
+    """The laptop preset's training, with only the layout and the filters' drifts taken from physics."""
+    keras, case = networks.import_keras(), detector.case
+    run = resolve_run({"case": case.name, "model": "compact"})
+    keras.utils.set_random_seed(0)
+    network, bank = type(detector.network)(detector.network.layout), Bank.build(case, 0, run.bank_size)
+    network.scan.drift.assign(detector.network.scan.drift)
+    network.centre_on(noise.noise(case, streams.generator(0, "train"), 4, run.model.crop_bins(case)))
+    network.compile(keras.optimizers.Adam(), run.model.loss(), jit_compile=True)
+    for step in range(run.training.steps):
+        network.optimizer.learning_rate = run.training.rate(step)
+        rng = streams.generator(0, "train", step)
+        network.train_on_batch(*run.model.examples(case, bank, rng, run.training.batch_size, 0))
+    return [validation_row("random start, trained", case, run.model, network)]
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (speed, frequency, choices, random)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("run")
+    parser.add_argument("parts", nargs="+", choices=parts)
+    arguments = parser.parse_args()
+    os.environ.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1", OMP_NUM_THREADS="1")
+    loaded = raysearch.load(arguments.run)
+    for part in arguments.parts:
+        print(tabulate(parts[part](loaded), "keys", "github"), end="\n\n", flush=True)
