@@ -1,0 +1,1 @@
+"""Searches of users' data, from settings to files."""

@@ -1,0 +1,109 @@
+"""A search, from settings to files. Everything that can be refused is refused before anything is written."""
+
+import functools
+import hashlib
+import logging
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from raysearch.cw.case import DAY
+from raysearch.errors import InputError
+from raysearch.formats import lists
+from raysearch.formats.folder import Folder, join_tables
+from raysearch.models.cascade.settings import CascadeSettings
+from raysearch.runs import folder as run_folder
+from raysearch.runs import tracking
+from raysearch.runs.engine import Engine
+from raysearch.runs.search import summary, tables
+from raysearch.runs.search.models import TrainedModel
+from raysearch.schema import Settings
+from raysearch.search import conversion, dataset, inputs, layout
+from raysearch.search.settings import SearchSettings
+from raysearch.search.study import Study
+from raysearch.search.worker import Job, Searcher
+
+log = logging.getLogger(__name__)
+
+SUMMARY_FILE = "search.json"
+_PATHS = {"sfts", "run", "segments", "timestamps", "spectra", "lines"}
+
+
+class _Identity(Settings):
+    """All that the shards depend on. Files count by their content, so they may move between attempts."""
+
+    search: dict[str, Any]
+    data_sha256: str
+    lists_sha256: str
+    model_sha256: str | None
+
+
+def search(settings: SearchSettings, out: Folder, engine: Engine) -> dict[str, Any]:
+    """Write the tables and the report, or resume doing so. Returns what search.json holds."""
+    with tempfile.TemporaryDirectory(prefix="raysearch-") as scratch:
+        began = time.process_time()
+        job = prepare(settings, Path(scratch))
+        checking = time.process_time() - began
+        with run_folder.claim(out, _identity(settings, job)), tracking.mirror(out):
+            with engine.pool(functools.partial(Searcher, job)) as pool:
+                study = Study(job, pool, out / "shards")
+                log.info("Searching %s; results go to %s", _describe(study), out.location)
+                findings = study.search(settings.noise_windows)
+                limits = study.upper_limits(findings, settings.injections)
+            found = tables.write(out, study, findings, limits, settings.keep)
+            result = summary.facts(study, findings, found, limits) | {"checking_seconds": checking}
+            summary.write_report(out, study, findings, found, limits, result)
+            out.write_json(SUMMARY_FILE, result)
+    return result
+
+
+def prepare(settings: SearchSettings, scratch: Path) -> Job:
+    """Check the files and the model, and cut the search into cells. Converted strain goes to `scratch`."""
+    lines = join_tables([lists.read_lines(path) for path in settings.lines]) if settings.lines else None
+    spectra = {str(name): lists.read_spectrum(path) for name, path in settings.spectra.items()}
+    channels = inputs.open_channels(settings, scratch)
+    detector: Any
+    if settings.run:
+        detector = TrainedModel(run_folder.locate(settings.run))
+        detector.check(channels, settings.band)
+        stretches = [detector.settings.case.replace(weights=None)]
+        band = layout.covered_band(channels, stretches, settings.band or stretches[0].freq)
+    else:
+        detector = CascadeSettings(effort=settings.effort).detector
+        stretches = layout.stretches(channels, settings.stretch, settings.prior)
+        band = layout.covered_band(channels, stretches, settings.band)
+    for name, points in spectra.items():
+        if not points[0, 0] <= band[0] <= band[1] <= points[-1, 0]:
+            raise InputError(
+                f"{settings.spectra[name]} covers {points[0, 0]:g} to {points[-1, 0]:g} Hz, not the band"  # type: ignore[index]
+            )
+    cells = layout.cells(stretches, band, settings.band_width, layout.time_range(channels)[0])
+    edges = [(cell.bins.start - cell.case.bins, cell.bins.stop + cell.case.bins) for cell in cells]
+    reach = np.array(edges) / [[cell.case.segment_duration] for cell in cells]
+    for channel in channels:
+        dataset.check_content(
+            channel, reach.min() - conversion.margin(channel), reach.max() + conversion.margin(channel)
+        )
+    return Job(channels, cells, detector, settings.seed, settings.veto, lines, spectra)
+
+
+def _identity(settings: SearchSettings, job: Job) -> _Identity:
+    listed = [*(job.lines or {}).items(), *sorted(job.spectra.items())]
+    return _Identity(
+        search=settings.model_dump(mode="json", exclude=_PATHS),
+        data_sha256=dataset.fingerprint(job.channels),
+        lists_sha256=hashlib.sha256(repr([(key, values.tolist()) for key, values in listed]).encode()).hexdigest(),
+        model_sha256=job.detector.sha256 if isinstance(job.detector, TrainedModel) else None,
+    )
+
+
+def _describe(study: Study) -> str:
+    start, end = layout.time_range(study.job.channels)
+    counts = ", ".join(f"{len(each.starts):,} {each.detector}" for each in study.job.channels)
+    return (
+        f"{study.band[0]:g} to {study.band[1]:g} Hz in {counts} SFTs over {(end - start) / DAY:.3g} days, "
+        f"as {len(study.stretches)} stretch(es)"
+    )

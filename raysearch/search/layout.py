@@ -1,0 +1,143 @@
+"""How a search is cut: into stretches of time, each searched coherently, and bands that share noise weights."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from raysearch.cw import geometry
+from raysearch.cw.case import Case
+from raysearch.errors import InputError
+from raysearch.search.dataset import Channel
+
+SEGMENT = 21600.0  # s, or as near as divides the span
+SHORTEST_SPAN = 3600.0  # s; less data are padded with a gap
+MAX_CELLS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One band of one stretch."""
+
+    stretch: int
+    band: int
+    case: Case  # without weights; its `freq` is the band, at the start of the data
+    bins: range  # of a segment: whole half-windows that hold every signal of the band
+
+    @property
+    def windows(self) -> int:
+        return 2 * len(self.bins) // self.case.bins - 1
+
+
+def time_range(channels: Sequence[Channel]) -> tuple[float, float]:
+    """The GPS start and end of the data."""
+    return min(each.starts[0] for each in channels), max(each.starts[-1] + each.duration for each in channels)
+
+
+def within(channels: Sequence[Channel], case: Case) -> list[Channel]:
+    """The SFTs that lie in the case's span, whole or for the most part."""
+    middles = [each.starts + each.duration / 2 - case.start for each in channels]
+    parts = [each.only((mid >= 0) & (mid < case.span)) for each, mid in zip(channels, middles, strict=True)]
+    return [part for part in parts if len(part.starts)]
+
+
+def stretches(channels: Sequence[Channel], longest: float, prior: Mapping[str, Any]) -> list[Case]:
+    """Cases of at most about `longest` seconds that hold every SFT: equal parts of the runs between long gaps."""
+    starts = np.concatenate([each.starts for each in channels])
+    ends = np.concatenate([each.starts + each.duration for each in channels])[np.argsort(starts)]
+    starts.sort()
+    breaks = np.flatnonzero(starts[1:] - ends[:-1] > longest / 2) + 1 if ends.max() - starts[0] > longest else []
+    cases = []
+    for first, last in zip(np.split(starts, breaks), np.split(ends, breaks), strict=True):
+        span = last.max() - first[0]
+        part = ((first + last) / 2 - first[0]) * math.ceil(span / longest) // span
+        cases += [case_between(channels, first[part == n][0], last[part == n].max(), prior) for n in np.unique(part)]
+    return cases
+
+
+def case_between(channels: Sequence[Channel], start: float, end: float, prior: Mapping[str, Any]) -> Case:
+    """A case without weights from GPS `start` to `end`, or a few seconds more to fill its last segment."""
+    span = max(end - start, SHORTEST_SPAN)
+    segments = max(1, round(span / SEGMENT))
+    duration = math.ceil(span / segments - 1e-6)
+    values = {
+        "name": "data",
+        "start": float(start),
+        "span": segments * duration,
+        "segment_duration": duration,
+        "detectors": [each.detector for each in channels],
+        "freq": (20, 20),  # each cell has its own
+        "depth": 1,  # and so has each injection
+    }
+    return Case.parse(values | dict(prior))
+
+
+def seen_between(case: Case, band: tuple[float, float], epoch: float) -> tuple[float, float]:
+    """The frequencies at which detectors see, during `case`, signals that were in `band` at GPS `epoch`."""
+    times = np.linspace(0, case.span, math.ceil(case.span / 3600) + 1)
+    velocity, age = geometry.sample(case.observation, times).velocity, times + case.start - epoch
+    edges = []
+    for side, freq in enumerate(band):
+        f1dot, f2dot = (limits[side] for limits in case.spin_down_ranges(freq))
+        if case.sky is None:
+            doppler = (2 * side - 1) * np.linalg.norm(velocity, axis=-1)
+        else:
+            doppler = velocity @ geometry.unit_vector(*np.array(case.sky))
+        edges.append((freq + age * (f1dot + age * f2dot / 2)) * (1 + doppler))
+    return float(edges[0].min()), float(edges[1].max())
+
+
+def needed(cases: Sequence[Case], band: tuple[float, float], epoch: float) -> tuple[float, float]:
+    lows, highs = zip(*(seen_between(case, band, epoch) for case in cases), strict=True)
+    return min(lows), max(highs)
+
+
+def covered_band(
+    channels: Sequence[Channel], cases: Sequence[Case], band: tuple[float, float] | None
+) -> tuple[float, float]:
+    """`band` if the files cover it, Doppler wings and spin-down included; for None, the widest that they do."""
+    epoch = time_range(channels)[0]
+    low, high = max(each.band[0] for each in channels), min(each.band[1] for each in channels)
+    reach = needed(cases, (low, high), epoch)
+    widest = max(1, math.ceil((2 * low - reach[0]) * 1e3 + 0.1) / 1e3), math.floor((2 * high - reach[1]) * 1e3) / 1e3
+    have = ", ".join(f"{each.band[0]:.4f} to {each.band[1]:.4f} Hz ({each.detector})" for each in channels)
+    advice = f"The widest band that they allow is {widest[0]:.3f}:{widest[1]:.3f}"
+    if widest[0] >= widest[1]:
+        advice = "They are too narrow for any band"
+    if band is None:
+        if widest[0] >= widest[1]:
+            raise InputError(f"the files cover {have}. {advice}, given Doppler wings and spin-down")
+        return widest
+    wanted = needed(cases, band, epoch)
+    if wanted[0] < low or wanted[1] > high:
+        raise InputError(
+            f"the band {band[0]:g}:{band[1]:g} needs {wanted[0]:.4f} to {wanted[1]:.4f} Hz with its Doppler wings "
+            f"and spin-down, but the files cover {have}. {advice}"
+        )
+    return band
+
+
+def cells(cases: Sequence[Case], band: tuple[float, float], width: float, epoch: float) -> list[Cell]:
+    """Every stretch, in bands of about `width` Hz."""
+    count = max(1, round((band[1] - band[0]) / width))
+    if count * len(cases) > MAX_CELLS:
+        raise InputError(f"{count:,} bands in {len(cases):,} stretches are too many: raise band_width or stretch")
+    bands = list(itertools.pairwise(np.linspace(*band, count + 1).round(9).tolist()))
+    return [
+        _cell(stretch, index, case.replace(freq=part), epoch)
+        for stretch, case in enumerate(cases)
+        for index, part in enumerate(bands)
+    ]
+
+
+def _cell(stretch: int, index: int, case: Case, epoch: float) -> Cell:
+    case.check_window()
+    case = case.replace(window_band=case.band)
+    low, high = (edge * case.segment_duration for edge in seen_between(case, case.freq, epoch))
+    half = case.bins // 2
+    size = half * max(2, math.ceil((high - low + 16) / half))
+    first = max(0, round((low + high - size) / 2))
+    return Cell(stretch, index, case, range(first, first + size))
