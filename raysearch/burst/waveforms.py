@@ -88,7 +88,7 @@ def draw(rng: np.random.Generator, labels: np.ndarray, *, centred: bool = False)
     for label, name in enumerate(CLASSES):
         rows = np.flatnonzero(labels == label)
         frequency, decay, epoch, phase = (
-            rng.uniform(*bounds, len(rows)) for bounds in (FREQUENCY, DECAY, EPOCH, (0, 2 * np.pi))
+            rng.uniform(low, high, len(rows)) for low, high in (FREQUENCY, DECAY, EPOCH, (0, 2 * np.pi))
         )
         if centred:
             epoch[:] = 0.5

@@ -24,6 +24,7 @@ SETS: tuple[SetName, ...] = (*wf.MIXINGS, "analytic")
 
 def load_network(run: Folder, name: str) -> Any:
     """The trained network in a run's subfolder `name`."""
+    networks.import_keras()
     from raysearch.models.burst import detectors, gans  # noqa: F401  (registers their layers)
 
     return networks.load(run / name, jit_compile=name == COHERENT or "auto")
