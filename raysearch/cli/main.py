@@ -1,24 +1,20 @@
 """The entry point: parsing, logging and errors. Commands import what they need when they run."""
 
 import argparse
-import importlib
-import importlib.util
 import logging
 import signal
 import sys
 from collections.abc import Sequence
 
+from raysearch.cli import burst, evaluate, search, sweep, tables, train
 from raysearch.errors import InputError, RunError
-
-_COMMAND_MODULES = ("train", "evaluate", "sweep", "search", "burst", "tables")
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("raysearch", description="Train, tune and evaluate gravitational-wave detectors.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name in _COMMAND_MODULES:
-        if importlib.util.find_spec(f"raysearch.cli.{name}"):
-            importlib.import_module(f"raysearch.cli.{name}").register(commands)
+    for module in (train, evaluate, sweep, search, burst, tables):
+        module.register(commands)
     return parser
 
 

@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from raysearch.cli import options
+from raysearch.errors import InputError
 
 
 def register(commands: Any) -> None:
@@ -15,14 +16,22 @@ def register(commands: Any) -> None:
         default="allsky",
         help="without --case: this search's 20 Hz case, at full size if there are GPUs and else the short one",
     )
+    parser.add_argument("--like", nargs="+", metavar="GLOB", help="train for these SFT files' dates, gaps and noise")
+    parser.add_argument("--band", metavar="LOW:HIGH", help="with --like: Hz; by default all that the files cover")
 
 
 def train(arguments: argparse.Namespace) -> None:
     """Train a continuous-wave detector and evaluate it."""
-    from raysearch.runs import folder, run_report, tracking, workflows
+    from raysearch.runs import folder, layers, run_report, tracking, workflows
     from raysearch.runs.settings import resolve_run
 
     given = options.given(arguments, "case", "model", "preset")
+    if arguments.like:
+        from raysearch.runs.search.like import like
+
+        given = layers.merge(like(arguments.like, arguments.band, given), given)
+    elif arguments.band:
+        raise InputError("--band goes with --like; a case's own band is case.freq")
     with options.engine(arguments) as engine:
         settings = resolve_run(options.with_default_case(given, engine, arguments.search))
         out = folder.output(arguments.out, f"{settings.case.name}-{settings.model.name}")

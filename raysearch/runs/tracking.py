@@ -6,6 +6,7 @@ never holds up a job, and nothing is lost: repeating the command sends whatever 
 
 import contextlib
 import hashlib
+import importlib
 import logging
 import os
 import tempfile
@@ -38,7 +39,7 @@ _ARTIFACTS = (
     "evaluation.json",
 )
 _INTERVAL = 10.0  # s
-_DEFAULTS = {
+MLFLOW_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
@@ -62,8 +63,10 @@ def where_to_look() -> str:
 @contextlib.contextmanager
 def mirror(folder: Folder) -> Iterator[None]:
     """Keep an MLflow run up to date with `folder`. Folders under `trials/` become its children."""
-    for key, value in _DEFAULTS.items():
+    for key, value in MLFLOW_DEFAULTS.items():
         os.environ.setdefault(key, value)
+    with contextlib.suppress(ImportError):  # here, because two threads that import at once can trip each other
+        importlib.import_module("mlflow")
     tracker, stop = _Tracker(), threading.Event()
 
     def follow() -> None:
@@ -143,17 +146,12 @@ class _Tracker:
             except MlflowException as error:
                 if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                     raise
-        tags = {
-            f"version.{key}": value
-            for key, value in folder.read_json(run_folder.ABOUT_FILE)["versions"].items()
-        }
+        tags = {f"version.{key}": value for key, value in folder.read_json(run_folder.ABOUT_FILE)["versions"].items()}
         tags |= {"folder": folder.location} | ({"mlflow.parentRunId": parent} if parent else {})
         run_id = self._client.create_run(self._experiment, tags=tags, run_name=folder.name).info.run_id
         if folder.has(run_folder.SETTINGS_FILE):
             settings = layers.flatten(run_folder.read_settings(folder))
-            self._client.log_batch(
-                run_id, params=[Param(key, str(value)[:500]) for key, value in settings.items()]
-            )
+            self._client.log_batch(run_id, params=[Param(key, str(value)[:500]) for key, value in settings.items()])
         state = {"run_id": run_id, "sent": {}}
         folder.write_json(STATE_FILE, state)
         return state
@@ -162,9 +160,7 @@ class _Tracker:
         from mlflow.entities import Metric
 
         now = int(1000 * time.time())
-        self._client.log_batch(
-            state["run_id"], [Metric(key, float(value), now, step) for key, value, step in values]
-        )
+        self._client.log_batch(state["run_id"], [Metric(key, float(value), now, step) for key, value, step in values])
 
     def _send_histories(self, folder: Folder, state: dict[str, Any]) -> None:
         for prefix, stage in _stages(folder):
@@ -172,18 +168,12 @@ class _Tracker:
             epochs = history.pop("epoch").tolist()
             del history["best"]
             rows = range(state["sent"].get(key, 0), len(epochs))
-            self._log(
-                state, [(prefix + name, history[name][row], epochs[row]) for row in rows for name in history]
-            )
+            self._log(state, [(prefix + name, history[name][row], epochs[row]) for row in rows for name in history])
             state["sent"][key] = len(epochs)
 
     def _send_results(self, folder: Folder, state: dict[str, Any]) -> None:
         files = [("", folder, name) for name in folder.names() if name.endswith(_ARTIFACTS)]
-        files += [
-            (prefix, stage, MODEL_FILE)
-            for prefix, stage in _stages(folder)
-            if prefix and stage.has(MODEL_FILE)
-        ]
+        files += [(prefix, stage, MODEL_FILE) for prefix, stage in _stages(folder) if prefix and stage.has(MODEL_FILE)]
         for prefix, place, name in files:
             content = place.read_bytes(name)
             digest = hashlib.sha256(content).hexdigest()
@@ -194,9 +184,7 @@ class _Tracker:
                 self._client.log_artifact(state["run_id"], str(path), prefix.rstrip("/") or None)
             if name == run_folder.EVALUATION_FILE:
                 numbers = folder.read_json(name).items()
-                self._log(
-                    state, [(key, value, 0) for key, value in numbers if isinstance(value, int | float)]
-                )
+                self._log(state, [(key, value, 0) for key, value in numbers if isinstance(value, int | float)])
             state["sent"][prefix + name] = digest
 
 

@@ -87,19 +87,36 @@ def _count(scores: np.ndarray, false_alarm: float) -> Threshold:
     return Threshold(float(np.quantile(scores, 1 - false_alarm, method="weibull")), draws, "counting")
 
 
+def expected_above(peaks: np.ndarray, samples: int, levels: np.ndarray) -> np.ndarray:
+    """[level, DRAWS] plausible numbers of peaks above `levels` in as much noise as `samples` windows gave.
+
+    They come from counting, and among the loudest peaks from the tail fit.
+    """
+    tail = _Tail(peaks, samples)
+    counted = (peaks > levels[:, None]).sum(1, keepdims=True)
+    beyond = np.maximum(levels - tail.base, 0)[:, None]
+    return np.maximum(counted / tail.used, 1) * tail.counts * np.exp(-beyond / tail.scales)
+
+
+class _Tail:
+    """An exponential fit to the `used` loudest peaks, which lie above `base`, and draws of its error."""
+
+    def __init__(self, peaks: np.ndarray, samples: int) -> None:
+        loudest = np.sort(peaks)[::-1].astype(float)
+        self.used = used = min(_TAIL_PEAKS[1], samples // 5, len(loudest) - 1)
+        self.base, self.scale = loudest[used], np.mean(loudest[:used] - loudest[used]) if used else 0.0
+        rng = streams.generator(0, "threshold-error")
+        self.scales = self.scale * used / rng.gamma(max(used, 1), size=DRAWS)
+        self.counts = rng.gamma(used + 1, size=DRAWS)
+
+
 def _fit_tail(peaks: np.ndarray, samples: int, expected: float) -> Threshold:
     """The level that `expected` of the peaks exceed, if the loudest fall off exponentially."""
-    loudest = np.sort(peaks)[::-1].astype(float)
-    used = min(_TAIL_PEAKS[1], samples // 5, len(loudest) - 1)
-    if used < expected:  # false alarms are so common here that ranks say more than a fit
+    tail = _Tail(peaks, samples)
+    if tail.used < expected:  # false alarms are so common here that ranks say more than a fit
         return _count(peaks, min(expected / len(peaks), 0.999))
-    base, scale = loudest[used], np.mean(loudest[:used] - loudest[used]) if used else 0.0
-    rng = streams.generator(0, "threshold-error")
-    scales, counts = scale * used / rng.gamma(used, size=DRAWS), rng.gamma(used + 1, size=DRAWS)
-    predicted = np.array([used / 2, used / 5, expected])
-    levels = base + scale * np.log(used / predicted)
-    check = {"level": levels, "predicted": predicted, "counted": (loudest > levels[:, None]).sum(1)}
-    draws = base + scales * np.log(counts / expected)
-    return Threshold(
-        float(levels[-1]), draws, "exponential tail fit", {k: v.tolist() for k, v in check.items()}
-    )
+    predicted = np.array([tail.used / 2, tail.used / 5, expected])
+    levels = tail.base + tail.scale * np.log(tail.used / predicted)
+    check = {"level": levels, "predicted": predicted, "counted": (peaks > levels[:, None]).sum(1)}
+    draws = tail.base + tail.scales * np.log(tail.counts / expected)
+    return Threshold(float(levels[-1]), draws, "exponential tail fit", {k: v.tolist() for k, v in check.items()})

@@ -76,7 +76,8 @@ def table(rows: Sequence[Row]) -> dict[str, list[Any]]:
 
 def write_report(folder: Folder, axes: Sequence[str], rows: Sequence[Row], winner: Row, tested: Row) -> None:
     note = (
-        f"Each trial's best epoch on the same validation signals, with 95 % intervals, at {100 * tested['false_alarm']:g} % "
+        "Each trial's best epoch on the same validation signals, with 95 % intervals, at "
+        f"{100 * tested['false_alarm']:g} % "
         "false alarms per 50 mHz. Hollow points were stopped early. The intervals leave out chance in training itself."
     )
     sections = [

@@ -1,0 +1,41 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+from support import TINY
+
+from raysearch.formats.folder import Folder
+from raysearch.models import networks
+from raysearch.runs import tracking, workflows
+from raysearch.runs.engine import LocalEngine
+from raysearch.runs.settings import resolve_run
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+hypothesis.settings.load_profile("seeded")
+for key, value in (networks.TENSORFLOW_DEFAULTS | tracking.MLFLOW_DEFAULTS).items():
+    os.environ.setdefault(key, value)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_directory(tmp_path_factory):
+    """Keeps the tests away from the user's runs, MLflow server and Ray cluster."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(directory := tmp_path_factory.mktemp("work"))
+        for key in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "RAYSEARCH_STORAGE"):
+            patch.delenv(key, raising=False)
+        yield directory
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not (folder := os.environ.get("RAYSEARCH_TEST_DATA")):
+        pytest.skip("RAYSEARCH_TEST_DATA does not name a folder of public test files")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_run(private_directory):
+    """A small network, trained in this process on loud signals. Tests must not change the folder."""
+    workflows.train(resolve_run(TINY), Folder(private_directory / "tiny"), LocalEngine())
+    return private_directory / "tiny"
