@@ -86,7 +86,7 @@ def write_sfts(file: SftFile, values: np.ndarray) -> None:
     for sft, start, row in zip(sfts.data, file.starts, values, strict=True):
         sft.name, sft.epoch = file.detector, lal.LIGOTimeGPS(float(start))
         sft.f0, sft.deltaF = file.bins[0] / file.duration, 1 / file.duration
-        sft.data.data = row.astype(np.complex64)
+        sft.data.data[:] = row
     window = {0.0: ("rectangular", 0), 1.0: ("hann", 0)}.get(file.taper or 0.0, ("tukey", file.taper))
     lalpulsar.WriteSFTVector2NamedFile(sfts, file.path, *window, "raysearch")
 

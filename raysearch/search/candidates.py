@@ -49,6 +49,7 @@ def cluster(found: Table, span: float) -> Table:
     """The peaks of one stretch that are not echoes of a louder one, loudest first, with the number of `members`.
 
     A signal's side lobes fall with the square of the distance from its track, so a loud one reaches farther.
+    Throughout its `cell` it also has faint echoes, up to the share `echo` of its 2F.
     """
     found = rows(found, np.argsort(-found["statistic"], kind="stable"))
     low, high, by_frequency = found["low"], found["high"], np.argsort(found["low"])
@@ -64,9 +65,13 @@ def cluster(found: Table, span: float) -> Table:
             near = near[near > row]
             gap = np.maximum(low[near] - high[row], low[row] - high[near])
             echoes = near[gap < np.minimum(reach[row] / loudness[near], limit[row])]
+            if found["reason"][row] == "" and (faint := found["echo"][row] * loudness[row] ** 2) > loudness.min() ** 2:
+                echoes = np.union1d(
+                    echoes, np.flatnonzero((found["cell"] == found["cell"][row]) & (loudness**2 < faint))
+                )
             members[row] += members[echoes].sum()
             members[echoes] = 0
-    return rows(found | {"members": members}, members > 0)
+    return rows({key: found[key] for key in found if key != "echo"} | {"members": members}, members > 0)
 
 
 def match(found: Table, cases: Sequence[Case], epoch: float) -> np.ndarray:

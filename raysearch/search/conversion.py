@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.fft
+from scipy.signal import CZT
 
 from raysearch.cw import noise, series
 from raysearch.cw.case import Case
 from raysearch.cw.observation import Stretch
-from raysearch.search import floor
+from raysearch.search import floor, loud
 from raysearch.search.dataset import NEARLY_RECTANGULAR, Channel
 
 LEAKAGE_BINS = 32  # of an SFT, kept on either side; they hold all but 0.3 % of a signal's power
@@ -63,23 +64,23 @@ def whiten(
     """
     low, high = bins.start / case.segment_duration, bins.stop / case.segment_duration
     case, spectra, reference = _read_all(channels, case, low, high, known_spectra or {})
+    whole = {name: loud.without_clicks(_joined(each, case, bins)) for name, each in spectra.items()}
     freq = np.array(bins) / case.segment_duration
     values = np.zeros((case.segments, len(bins), len(case.detectors)), np.complex64)
     gain, missing = np.ones(values.shape[1:], np.float32), np.zeros(values.shape[1:], bool)
     for index, name in enumerate(case.detectors):
         if each := spectra.get(name):
-            values[..., index] = _to_segments(each, case, bins)
+            others = [spectrum for other, spectrum in whole.items() if other != name]
+            values[..., index] = _to_segments(loud.with_lines_clipped(whole[name], others), case, bins)
             place = freq * each.channel.duration
             gain[:, index] = np.interp(place, each.bins, each.shape**-0.5)
             missing[:, index] = (place < each.bins.start - 0.5) | (place > each.bins.stop - 0.5)
     if missing.any():
         values += missing * series.as_complex(noise.noise(case, rng, 1, len(bins))[0])
-    for index, segments in enumerate(duty(case).sum(0)):
-        if segments > 0:
-            power = (np.abs(values[..., index]) ** 2).sum(0) / (2 * segments)
-            scale = floor.broad_excess(power, max(segments, 1), 2 * case.bins).astype(np.float32) ** -0.5
-            values[..., index] *= scale
-            gain[:, index] *= scale
+    for index, present in enumerate(duty(case, 32)):
+        scale = floor.broad_excess(values[..., index], present, 2 * case.bins).astype(np.float32) ** -0.5
+        values[..., index] *= scale
+        gain[:, index] *= scale
     return Whitened(case, bins.start, values.view(np.float32), gain.repeat(2, 1), math.sqrt(reference) * UNIT)
 
 
@@ -88,11 +89,27 @@ def weighted(channels: Sequence[Channel], case: Case, low: float, high: float) -
     return _read_all(channels, case, low, high, {})[0]
 
 
-def duty(case: Case) -> np.ndarray:
-    """[segment, detector]: the share of each segment that has data."""
-    present = [[(start, end, float(weight > 0)) for start, end, weight in rows] for rows in case.weights or ()]
-    middles = (np.arange(case.segments) + 0.5) * case.segment_duration
-    return case.replace(weights=present or None).observation.weight(middles, case.segment_duration).T
+def echo_level(channels: Sequence[Channel], case: Case, bins: range, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The share of a signal's power, between `low` and `high` Hz, that can reappear elsewhere among `bins`.
+
+    The nearer it lies to the last SFT bin that was used, the less smoothly its SFTs join.
+    """
+    room = np.full(len(low), np.inf)  # in bins of an SFT
+    for channel in channels:
+        first = max(channel.band[0], bins.start / case.segment_duration - margin(channel, LEAKAGE_BINS))
+        last = min(channel.band[1], bins.stop / case.segment_duration + margin(channel, LEAKAGE_BINS))
+        room = np.minimum(room, np.minimum(low - first, last - high) * channel.duration)
+    return (0.3 / np.maximum(room, 2)) ** 2
+
+
+def duty(case: Case, parts: int = 1) -> np.ndarray:
+    """[detector, segment, part]: the share of each equal part of a segment that has data."""
+    present = tuple(
+        tuple((start, end, float(weight > 0)) for start, end, weight in rows) for rows in case.weights or ()
+    )
+    length = case.segment_duration / parts
+    shares = replace(case.observation, weights=present or None).weight(np.arange(length / 2, case.span, length), length)
+    return shares.reshape(-1, case.segments, parts)
 
 
 def _read_all(
@@ -153,9 +170,8 @@ def _weights(spectra: _Spectra, case: Case, reference: float) -> list[Stretch]:
     return rows
 
 
-def _to_segments(spectra: _Spectra, case: Case, bins: range) -> np.ndarray:
-    """complex [segment, bin]. Overlapping SFTs are added and divided by their windows, which undoes both."""
-    from scipy.signal import CZT
+def _joined(spectra: _Spectra, case: Case, bins: range) -> loud.Spectrum:
+    """All SFTs as one transform. Overlapping SFTs are added and divided by their windows, which undoes both."""
 
     channel, extra = spectra.channel, math.ceil(margin(spectra.channel, LEAKAGE_BINS) * case.segment_duration)
     width = scipy.fft.next_fast_len(len(bins) + 2 * extra)
@@ -181,4 +197,11 @@ def _to_segments(spectra: _Spectra, case: Case, bins: range) -> np.ndarray:
         np.bincount(places[inside], part[inside], total) for part in (pieces.real, pieces.imag, window**2)
     )
     joined = (real + 1j * imaginary) * (cover >= LEAST_COVER) / np.maximum(cover, LEAST_COVER)
-    return scipy.fft.fft(joined.reshape(case.segments, width), norm="ortho")[:, extra : extra + len(bins)]
+    band = lowest / channel.duration, stop / channel.duration
+    return loud.Spectrum(scipy.fft.fft(joined, norm="ortho"), heterodyne + np.arange(total) / case.span, band)
+
+
+def _to_segments(whole: loud.Spectrum, case: Case, bins: range) -> np.ndarray:
+    """complex [segment, bin]."""
+    segments = scipy.fft.fft(scipy.fft.ifft(whole.values, norm="ortho").reshape(case.segments, -1), norm="ortho")
+    return segments[:, bins.start - round(whole.freq[0] * case.segment_duration) :][:, : len(bins)]

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from raysearch import parallel
 from raysearch.cw.case import Case
 from raysearch.formats.folder import Folder, Table, join_tables
-from raysearch.search import candidates, limits, vetoes
+from raysearch.search import candidates, coherent, limits, vetoes
 from raysearch.search.candidates import rows
-from raysearch.search.worker import Injections, Job, Searcher, Windows
+from raysearch.search.worker import ALIAS, Injections, Job, Searcher, Windows
 from raysearch.studies import thresholds
 
 LEAST_NOISE = 0.5  # simulated, as a share of the data searched
@@ -20,6 +20,8 @@ SHARD_VALUES = 2**22
 # How many windows are affordable: a budget of segments times bins, which a window's cost follows, and limits.
 NOISE_BUDGET = (4e6, 400, 2000)
 INJECTION_BUDGET = (1.5e6, 96, 384)
+SIGNIFICANT = 0.01  # a p-value
+SHARPENED = 20  # at most so many significant candidates get exact parameters
 OUTSIDE = "outside the band"
 _FACTS = ("cell", "sqrt_sn", "data_time", "reading_seconds", "search_seconds")
 
@@ -64,7 +66,7 @@ class Study:
         real = join_tables([table for table, shard in zip(tables, shards, strict=True) if not shard.simulated])
         simulated = [(table, shard) for table, shard in zip(tables, shards, strict=True) if shard.simulated]
         noise_band = sum((len(s.indices) + 0.5) * self.job.cells[s.cell].case.band / 2 for _, s in simulated)
-        return Findings(
+        findings = Findings(
             sightings=self._sightings(real),
             cells={key: facts[key][once] for key in ("sqrt_sn", "data_time")},
             noise=np.concatenate([table["statistic"][table["reason"] == ""] for table, _ in simulated]),
@@ -72,6 +74,7 @@ class Study:
             noise_ratio=noise_band / self._searched_band(tracked=candidates.has_tracks(real)),
             seconds={key: float(facts[key].sum()) for key in ("reading_seconds", "search_seconds")},
         )
+        return replace(findings, sightings=self._sharpened(findings))
 
     def upper_limits(self, findings: Findings, injections: int | None = None) -> Table:
         """For each band, the h0 at which 90 % of signals would be louder than its loudest candidate.
@@ -146,7 +149,9 @@ class Study:
         peaks["stretch"] = np.array([cell.stretch for cell in self.job.cells])[peaks["cell"]]
         peaks = {key: column for key, column in peaks.items() if key not in _FACTS[1:]}
         for stretch, case in enumerate(stretches):
-            found = candidates.cluster(rows(peaks, peaks["stretch"] == stretch), case.span)
+            found = candidates.cluster(
+                rows(peaks, (peaks["stretch"] == stretch) & (peaks["reason"] != ALIAS)), case.span
+            )
             found = candidates.moved(found, self.job.epoch - case.start)
             if self.job.lines is not None:
                 listed = vetoes.known_lines(found, self.job.lines)
@@ -159,6 +164,24 @@ class Study:
         found["source"], passed = np.arange(len(found["freq"])), np.flatnonzero(found["reason"] == "")
         found["source"][passed] = passed[candidates.match(rows(found, passed), stretches, self.job.epoch)]
         return found
+
+    def _sharpened(self, findings: Findings) -> Table:
+        """The sightings, in which each significant source has the parameters that fit all its stretches best."""
+        seen = {key: column.copy() for key, column in findings.sightings.items()}
+        significant = findings.p_values(seen["statistic"])["p_value"] < SIGNIFICANT
+        leaders = np.flatnonzero(significant & (seen["reason"] == "") & (seen["source"] == np.arange(len(significant))))
+        if "two_f" not in seen or not len(leaders):
+            return seen
+        members = np.flatnonzero(np.isin(seen["source"], leaders[:SHARPENED]))
+        members = members[np.argsort(seen["cell"][members], kind="stable")]
+        places = [(int(seen["cell"][row]), seen["low"][row], seen["high"][row]) for row in members]
+        excerpts = dict(zip(members, self.pool.map(Searcher.excerpt, places), strict=True))
+        for leader in leaders[:SHARPENED]:
+            own = [excerpt for row, excerpt in excerpts.items() if seen["source"][row] == leader]
+            guess = {key: seen[key][leader] for key in coherent.SOUGHT}
+            for key, value in coherent.sharpened(own, guess, self.job.epoch).items():
+                seen[key][leader] = value
+        return seen
 
     def _loudest(self, findings: Findings, band: Sequence[float]) -> tuple[float, float]:
         """The statistic and 2F of a band's loudest candidate; if it has none, those of a usual peak."""

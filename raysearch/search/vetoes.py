@@ -23,7 +23,7 @@ class LineTests:
 
     def __init__(self, case: Case) -> None:
         self.case = case
-        self._segments = conversion.duty(case).sum(0)  # [detector] with data
+        self._segments = conversion.duty(case).sum((1, 2))  # [detector] with data
         rows = case.weights or [[(0, case.span, 1)]] * len(case.detectors)
         self._seconds = np.array([sum((end - start) * weight**2 for start, end, weight in own) for own in rows])
         self._share = self._seconds / self._seconds.sum()  # of a signal's power

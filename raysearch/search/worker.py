@@ -13,9 +13,11 @@ from raysearch.cw.case import Case
 from raysearch.errors import InputError
 from raysearch.formats.folder import Table
 from raysearch.models.base import Detector
-from raysearch.search import candidates, conversion, layout, limits, vetoes
+from raysearch.search import candidates, coherent, conversion, layout, limits, vetoes
 from raysearch.search.dataset import Channel
 from raysearch.search.layout import Cell
+
+ALIAS = "an alias of another frequency"
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,13 @@ class Loaded:
     def peaks(self, band: np.ndarray, first_bin: int) -> Table:
         """The detector's candidates, each with the `reason` for which it looks like a line, if it does."""
         found = candidates.with_extent(self.detector.candidates(band, first_bin), self.case)
-        passed = np.full(len(found["freq"]), "", object)
-        return found | {"reason": self.tests.reasons(found, band, first_bin) if self.job.veto else passed}
+        reasons = (
+            self.tests.reasons(found, band, first_bin) if self.job.veto else np.full(len(found["freq"]), "", object)
+        )
+        if "two_f" in found:  # a window's edges wrap round, so a signal on one can seem to lie past the other
+            exact = coherent.two_f(coherent.Excerpt(self.case, band, first_bin), found)
+            reasons[exact < found["two_f"] / 3] = ALIAS
+        return found | {"reason": reasons}
 
 
 class Searcher:
@@ -104,6 +111,7 @@ class Searcher:
         else:
             first_bin = loaded.cell.bins.start + shard.indices.start * half
             found = loaded.peaks(loaded.data.window(first_bin, bins), first_bin)
+        found["echo"] = conversion.echo_level(self.job.channels, case, loaded.cell.bins, found["low"], found["high"])
         facts = {
             "cell": shard.cell,
             "sqrt_sn": loaded.data.sqrt_sn,
@@ -131,3 +139,10 @@ class Searcher:
             found = loaded.peaks(data.window(first_bin, case.bins) + gain * signal[0], first_bin)
             scores[row] = found["statistic"][found["reason"] == ""].max(initial=-np.inf)
         return drawn | {"statistic": scores}
+
+    def excerpt(self, place: tuple[int, float, float]) -> coherent.Excerpt:
+        """A cell's data around a track that runs between two frequencies."""
+        data = self.load(place[0]).data
+        first, last = (round(edge * data.case.segment_duration) for edge in place[1:])
+        first = max(first - data.case.bins, data.first_bin)
+        return coherent.Excerpt(data.case, data.window(first, last + data.case.bins - first).copy(), first)

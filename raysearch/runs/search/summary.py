@@ -8,10 +8,10 @@ from raysearch.cw import series, tracks
 from raysearch.cw.case import DAY
 from raysearch.formats.folder import Folder, Table
 from raysearch.runs import report
-from raysearch.runs.search.tables import SIGNIFICANT, Tables
+from raysearch.runs.search.tables import Tables
 from raysearch.search import candidates, layout
 from raysearch.search.candidates import rows
-from raysearch.search.study import OUTSIDE, Findings, Study
+from raysearch.search.study import OUTSIDE, SIGNIFICANT, Findings, Study
 from raysearch.search.worker import Searcher
 
 TRACKS_SHOWN = 6

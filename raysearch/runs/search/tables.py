@@ -7,9 +7,8 @@ import numpy as np
 from raysearch.formats.folder import Folder, Table
 from raysearch.search import candidates
 from raysearch.search.candidates import rows
-from raysearch.search.study import OUTSIDE, Findings, Study
+from raysearch.search.study import OUTSIDE, SIGNIFICANT, Findings, Study
 
-SIGNIFICANT = 0.01
 LISTED = 0.99  # every candidate with a lower p-value is kept
 _PARAMETERS = ("freq", "f1dot", "f2dot", "alpha", "delta")
 _LEADING = ("candidate", *_PARAMETERS, "statistic", "p_value", "p_value_low", "p_value_high")
