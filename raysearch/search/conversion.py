@@ -30,6 +30,7 @@ class Whitened:
     values: np.ndarray  # float32 [segment, bin, channel]
     gain: np.ndarray  # float32 [bin, channel], about 1: by how much the noise there is below the reference
     sqrt_sn: float  # the reference: strain per root Hz, the harmonic mean in power over all data
+    lines: list[tuple[float, float, str]]  # low and high (Hz) and detector, around very loud ones that were clipped
 
     def window(self, first_bin: int, bins: int) -> np.ndarray:
         return self.values[:, first_bin - self.first_bin :][:, :bins]
@@ -64,24 +65,23 @@ def whiten(
     """
     low, high = bins.start / case.segment_duration, bins.stop / case.segment_duration
     case, spectra, reference = _read_all(channels, case, low, high, known_spectra or {})
-    whole = {name: loud.without_clicks(_joined(each, case, bins)) for name, each in spectra.items()}
-    freq = np.array(bins) / case.segment_duration
+    whole = {name: _joined(each, case, bins) for name, each in spectra.items()}
     values = np.zeros((case.segments, len(bins), len(case.detectors)), np.complex64)
-    gain, missing = np.ones(values.shape[1:], np.float32), np.zeros(values.shape[1:], bool)
-    for index, name in enumerate(case.detectors):
-        if each := spectra.get(name):
-            others = [spectrum for other, spectrum in whole.items() if other != name]
-            values[..., index] = _to_segments(loud.with_lines_clipped(whole[name], others), case, bins)
-            place = freq * each.channel.duration
-            gain[:, index] = np.interp(place, each.bins, each.shape**-0.5)
-            missing[:, index] = (place < each.bins.start - 0.5) | (place > each.bins.stop - 0.5)
-    if missing.any():
-        values += missing * series.as_complex(noise.noise(case, rng, 1, len(bins))[0])
-    for index, present in enumerate(duty(case, 32)):
-        scale = floor.broad_excess(values[..., index], present, 2 * case.bins).astype(np.float32) ** -0.5
-        values[..., index] *= scale
-        gain[:, index] *= scale
-    return Whitened(case, bins.start, values.view(np.float32), gain.repeat(2, 1), math.sqrt(reference) * UNIT)
+    gain = np.ones(values.shape[1:], np.float32)
+    lines: list[tuple[float, float, str]] = []
+    for index, (name, present) in enumerate(zip(case.detectors, duty(case, 32), strict=True)):
+        if not (own := spectra.get(name)):
+            continue
+        zones = loud.lines(whole[name], [each for other, each in whole.items() if other != name])
+        lines += [(*zone, name) for zone in zones]
+        segments = _to_segments(loud.clipped(whole[name], zones), case, bins)
+        place = np.array(bins) / case.segment_duration * own.channel.duration
+        if (missing := (place < own.bins.start - 0.5) | (place > own.bins.stop - 0.5)).any():
+            segments += missing * series.as_complex(noise.noise(case, rng, 1, len(bins))[0])[..., index]
+        excess = floor.broad_excess(segments, present, 2 * case.bins, count_leakage=bool(zones))
+        values[..., index] = segments / np.sqrt(excess)
+        gain[:, index] = (np.interp(place, own.bins, own.shape) * excess) ** -0.5
+    return Whitened(case, bins.start, values.view(np.float32), gain.repeat(2, 1), math.sqrt(reference) * UNIT, lines)
 
 
 def weighted(channels: Sequence[Channel], case: Case, low: float, high: float) -> Case:
@@ -198,7 +198,8 @@ def _joined(spectra: _Spectra, case: Case, bins: range) -> loud.Spectrum:
     )
     joined = (real + 1j * imaginary) * (cover >= LEAST_COVER) / np.maximum(cover, LEAST_COVER)
     band = lowest / channel.duration, stop / channel.duration
-    return loud.Spectrum(scipy.fft.fft(joined, norm="ortho"), heterodyne + np.arange(total) / case.span, band)
+    whole = loud.Spectrum(scipy.fft.fft(joined, norm="ortho"), heterodyne + np.arange(total) / case.span, band)
+    return loud.without_clicks(whole, margin(channel, LEAKAGE_BINS))
 
 
 def _to_segments(whole: loud.Spectrum, case: Case, bins: range) -> np.ndarray:

@@ -69,18 +69,19 @@ def _running_median(values: np.ndarray, width: int) -> np.ndarray:
     return ndimage.median_filter(values, width | 1, mode="mirror")
 
 
-def broad_excess(values: np.ndarray, present: np.ndarray, width: int) -> np.ndarray:
+def broad_excess(values: np.ndarray, present: np.ndarray, width: int, *, count_leakage: bool) -> np.ndarray:
     """By what factor [bin] whitened segments [segment, bin] are too loud across `width` bins; mostly exactly 1.
 
     This finds what SFTs are too coarse to show, such as the shoulders of a line. `present` [segment, part] is
-    the share of each equal part of a segment that has data.
+    the share of each equal part of a segment that has data. A line's leakage counts as noise, but a signal's must not.
     """
-    hann = np.sin(np.pi * (np.arange(present.shape[1]) + 0.5) / present.shape[1]) ** 2
-    expected = 2 * present @ hann**2 / (hann**2).sum()
+    window = np.sin(np.pi * (np.arange(present.shape[1]) + 0.5) / present.shape[1]) ** (0 if count_leakage else 2)
+    power = np.abs(values[:, 1:-1]) ** 2 if count_leakage else _sealed(values)
+    expected = 2 * present @ window**2 / (window**2).sum()
     if expected.sum() < 0.1:
         return np.ones(values.shape[1])
     segments = expected.sum() ** 2 / (expected**2).sum()
-    median = _running_median(_sealed(values).sum(0) / expected.sum(), width)
+    median = _running_median(power.sum(0) / expected.sum(), width)
     median = np.pad(median, 1, "edge") * segments / special.gammaincinv(segments, 0.5)
     independent = min(width, len(median)) * expected.sum() / 2
     return np.where(median > 1 + 7 / math.sqrt(independent), median, 1)

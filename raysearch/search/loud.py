@@ -8,11 +8,13 @@ import scipy.fft
 from scipy import ndimage
 
 LOUD = 1e4  # power of a sinusoid, on the scale of 2F
-CLIPPED = 1e3  # what is left of a line's
+VERY_LOUD = 1e6
+CLIPPED = 1e3  # what is left of a very loud line's
 FAINT = 1e-3  # of a loud sinusoid's power: more than its echoes have, less than a signal has in another detector
 NEAR = 0.008  # Hz on either side of it
-CLICK = 16.0  # power of a sample; that of noise is 2
-ROLL_OFF = 0.15  # of the band, at either end
+CLICK = 20.0  # power of a sample; that of noise is 2
+SOFTNESS = 6  # samples over which a gate closes, so that it makes no click of its own
+ROLL_OFF = 0.1  # of the band, at the most
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,9 @@ class Spectrum:
     def power(self) -> np.ndarray:
         return np.abs(self.values) ** 2
 
+    def between(self, low: float, high: float) -> slice:
+        return slice(*np.searchsorted(self.freq, [low, high]))
+
     def distance_to_loud(self) -> np.ndarray | None:
         """Hz from each frequency to the nearest loud one, if there is any."""
         power = self.power
@@ -34,26 +39,39 @@ class Spectrum:
         return ndimage.distance_transform_edt(~loud) * (self.freq[1] - self.freq[0]) if loud.any() else None
 
 
-def without_clicks(spectrum: Spectrum) -> Spectrum:
-    """A loud sinusoid clicks at every gap, and wherever SFTs of a limited band join. This removes the clicks only."""
+def without_clicks(spectrum: Spectrum, margin: float) -> Spectrum:
+    """A loud sinusoid clicks at every gap, and wherever SFTs of a limited band join. This removes the clicks.
+
+    They ring at the ends of the band, which therefore fades out over at most `margin` Hz.
+    """
     if (distance := spectrum.distance_to_loud()) is None:
         return spectrum
-    place = (spectrum.freq - spectrum.band[0]) / (spectrum.band[1] - spectrum.band[0])
+    low, high = spectrum.band
+    inside = np.minimum(spectrum.freq - low, high - spectrum.freq) / min(margin, ROLL_OFF * (high - low))
     away = -np.expm1(-((distance / NEAR) ** 4))
-    away *= np.sin(np.pi / 2 * np.clip(np.minimum(place, 1 - place) / ROLL_OFF, 0, 1)) ** 2
-    rest = scipy.fft.ifft(spectrum.values * away, norm="ortho")
-    clicks = rest * ndimage.binary_dilation(np.abs(rest) ** 2 > CLICK)
-    return replace(spectrum, values=spectrum.values - scipy.fft.fft(clicks, norm="ortho"))
+    rest = scipy.fft.ifft(spectrum.values * away * np.sin(np.pi / 2 * inside.clip(0, 1)) ** 2, norm="ortho")
+    gate = ndimage.maximum_filter1d(np.abs(rest) ** 2 > CLICK, 2 * SOFTNESS + 1, mode="wrap").astype(float)
+    rest *= 1 - ndimage.gaussian_filter1d(gate, SOFTNESS / 3, mode="wrap", truncate=3)
+    return replace(spectrum, values=spectrum.values * (1 - away) + scipy.fft.fft(rest, norm="ortho"))
 
 
-def with_lines_clipped(spectrum: Spectrum, others: Sequence[Spectrum]) -> Spectrum:
-    """Turn down what is loud in this detector alone, since each segment would spread it far along frequency."""
+def lines(spectrum: Spectrum, others: Sequence[Spectrum]) -> list[tuple[float, float]]:
+    """The (low, high) Hz around each sinusoid that is very loud in this detector, and in no other."""
     if not others or (distance := spectrum.distance_to_loud()) is None:
-        return spectrum
-    values, power = spectrum.values.copy(), spectrum.power
-    for (region,) in ndimage.find_objects(ndimage.label(distance < NEAR)[0]):
-        edges = spectrum.freq[region][[0, -1]]
-        elsewhere = [np.abs(other.values[slice(*np.searchsorted(other.freq, edges))]) ** 2 for other in others]
-        if max(each.max(initial=0) for each in elsewhere) < FAINT * power[region].max():
-            values[region] *= np.sqrt(CLIPPED / np.maximum(power[region], CLIPPED))
+        return []
+    found, power = [], spectrum.power
+    for (region,) in ndimage.find_objects(ndimage.label(distance < 1.5 * NEAR)[0]):
+        low, high = spectrum.freq[region][[0, -1]]
+        elsewhere = max((np.abs(other.values[other.between(low, high)]) ** 2).max(initial=0) for other in others)
+        if power[region].max() > max(VERY_LOUD, elsewhere / FAINT):
+            found.append((float(low), float(high)))
+    return found
+
+
+def clipped(spectrum: Spectrum, zones: Sequence[tuple[float, float]]) -> Spectrum:
+    """Turn down the lines in these zones, since each segment would spread them far along frequency."""
+    values = spectrum.values.copy()
+    for zone in zones:
+        part = values[spectrum.between(*zone)]
+        part *= np.sqrt(CLIPPED / np.maximum(np.abs(part) ** 2, CLIPPED))
     return replace(spectrum, values=values)

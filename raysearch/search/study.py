@@ -18,7 +18,7 @@ LEAST_NOISE = 0.5  # simulated, as a share of the data searched
 LEAST_SHARDS = 8  # of each kind, so that a narrow band is shared among workers too
 SHARD_VALUES = 2**22
 # How many windows are affordable: a budget of segments times bins, which a window's cost follows, and limits.
-NOISE_BUDGET = (4e6, 400, 2000)
+NOISE_BUDGET = (4e6, 300, 2000)
 INJECTION_BUDGET = (1.5e6, 96, 384)
 SIGNIFICANT = 0.01  # a p-value
 SHARPENED = 20  # at most so many significant candidates get exact parameters
@@ -149,9 +149,9 @@ class Study:
         peaks["stretch"] = np.array([cell.stretch for cell in self.job.cells])[peaks["cell"]]
         peaks = {key: column for key, column in peaks.items() if key not in _FACTS[1:]}
         for stretch, case in enumerate(stretches):
-            found = candidates.cluster(
-                rows(peaks, (peaks["stretch"] == stretch) & (peaks["reason"] != ALIAS)), case.span
-            )
+            found = rows(peaks, peaks["stretch"] == stretch)
+            real = found["reason"] != ALIAS
+            found = candidates.cluster(rows(found, real) if real.any() else found, case.span)
             found = candidates.moved(found, self.job.epoch - case.start)
             if self.job.lines is not None:
                 listed = vetoes.known_lines(found, self.job.lines)

@@ -83,9 +83,11 @@ class Loaded:
     def peaks(self, band: np.ndarray, first_bin: int) -> Table:
         """The detector's candidates, each with the `reason` for which it looks like a line, if it does."""
         found = candidates.with_extent(self.detector.candidates(band, first_bin), self.case)
-        reasons = (
-            self.tests.reasons(found, band, first_bin) if self.job.veto else np.full(len(found["freq"]), "", object)
-        )
+        reasons = np.full(len(found["freq"]), "", object)
+        if self.job.veto:
+            reasons = self.tests.reasons(found, band, first_bin)
+            for low, high, name in self.data.lines:
+                reasons[(found["low"] < high) & (found["high"] > low)] = f"near a very loud line in {name}"
         if "two_f" in found:  # a window's edges wrap round, so a signal on one can seem to lie past the other
             exact = coherent.two_f(coherent.Excerpt(self.case, band, first_bin), found)
             reasons[exact < found["two_f"] / 3] = ALIAS

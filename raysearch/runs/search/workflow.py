@@ -69,8 +69,9 @@ def prepare(settings: SearchSettings, scratch: Path) -> Job:
     if settings.run:
         detector = TrainedModel(run_folder.locate(settings.run))
         detector.check(channels, settings.band)
-        stretches = [detector.settings.case.replace(weights=None)]
-        band = layout.covered_band(channels, stretches, settings.band or stretches[0].freq)
+        case = detector.settings.case
+        stretches = [case.replace(weights=None, window_band=case.band)]
+        band = layout.covered_band(channels, stretches, settings.band or case.freq)
     else:
         detector = CascadeSettings(effort=settings.effort).detector
         stretches = layout.stretches(channels, settings.stretch, settings.prior)

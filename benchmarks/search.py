@@ -1,0 +1,226 @@
+"""The search on data like O3a's: false alarms, sensitivity, hardware injections and cost. About 6 CPU-minutes.
+
+python benchmarks/search.py --data FOLDER --work /tmp/search [conversion] [noise] [hardware]
+
+FOLDER holds segments/o3a_{H1,L1}_times.dat, asd/O3-{H1,L1}-*.txt and hwinj/PULSAR*.par.
+"""
+
+import argparse
+import functools
+import math
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from scipy import stats
+from threadpoolctl import threadpool_limits
+
+from raysearch import parallel, streams
+from raysearch.cw import geometry, noise, signals
+from raysearch.cw.case import DAY
+from raysearch.formats import lists, sfts
+from raysearch.formats.folder import Folder
+from raysearch.runs.search import summary, tables, workflow
+from raysearch.search import candidates, limits
+from raysearch.search.settings import ALLSKY_F1DOT, SearchSettings
+from raysearch.search.study import SIGNIFICANT, Study
+from raysearch.search.worker import Injections, Job, Loaded, Searcher
+from raysearch.studies import efficiency, injections, thresholds
+
+START, SPAN, SFT = 1238166018, 10 * DAY, 1800.0  # the first days of O3a
+DETECTORS = ("H1", "L1")
+LAL_NAMES = {"freq": "Freq", "alpha": "Alpha", "delta": "Delta"}
+SIGNALS = 640
+
+
+class O3a:
+    """Real segments and spectra. The amplitude drifts by ±35 % over days, and one SFT in 50 is five times louder."""
+
+    def __init__(self, data: Path) -> None:
+        self.starts, self.spectra, self.drifts = {}, {}, {}
+        for index, name in enumerate(DETECTORS):
+            segments = lists.read_segments(str(data / "segments" / f"o3a_{name}_times.dat")).clip(START, START + SPAN)
+            self.starts[name] = starts = np.concatenate([np.arange(a, b - SFT + 1, SFT) for a, b in segments])
+            self.spectra[name] = lists.read_spectrum(str(next((data / "asd").glob(f"O3-{name}-*"))))
+            loud = streams.generator(0, "loud SFTs", index).random(len(starts)) < 0.02
+            self.drifts[name] = (1 + 0.35 * np.sin((starts - START) / DAY * (2.7 + index) + index)) * (1 + 4 * loud)
+
+    def sqrt_sn(self, name: str, freq: np.ndarray) -> np.ndarray:
+        return np.outer(self.drifts[name], np.interp(freq, *self.spectra[name].T))
+
+    def write(self, folder: Path, low: float, high: float, signal: dict[str, float] | None = None) -> None:
+        """SFTs of Gaussian noise, plus a signal from LAL."""
+        folder.mkdir(parents=True, exist_ok=True)
+        bins = range(round(low * SFT), round(high * SFT))
+        for index, name in enumerate(DETECTORS):
+            scale = self.sqrt_sn(name, np.array(bins) / SFT) * math.sqrt(SFT) / 2
+            rng = streams.generator(0, "O3a noise", index, bins.start)
+            values = scale * rng.normal(size=(*scale.shape, 2)).view(complex)[..., 0]
+            if signal:
+                np.savetxt(folder / "times", self.starts[name], "%.0f 0")
+                options = {"IFOs": name, "timestampsFiles": folder / "times", "fmin": low - 0.1}
+                make_fake_data(folder / name, signal, Band=high - low + 0.2, **options)
+                values += sfts.read_headers(str(next((folder / name).iterdir()))).load(bins)
+            sfts.write_sfts(sfts.SftFile(str(folder / f"{name}.sft"), name, SFT, 0, bins, self.starts[name], 0), values)
+
+
+def make_fake_data(folder: Path, signal: dict[str, float], **options: object) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    source = ";".join(f"{LAL_NAMES.get(key, key)}={value:.17g}" for key, value in signal.items())
+    options = {"SFTWindowType": "rectangular", "injectionSources": f"{{{source};refTime={START}}}"} | options
+    program = Path(sys.executable).with_name("lalpulsar_Makefakedata_v5")
+    subprocess.run([program, f"--outSFTdir={folder}", *(f"--{k}={v}" for k, v in options.items())], check=True)
+
+
+def prepare(folder: Path, low: float, high: float) -> Job:
+    return workflow.prepare(SearchSettings.parse({"sfts": f"{folder}/*.sft", "band": (low, high)}), folder)
+
+
+def study_of(job: Job, folder: Path) -> Study:
+    return Study(job, parallel.LocalPool(functools.partial(Searcher, job)), Folder(folder / "shards"))
+
+
+def conversion(work: Path, _: Path) -> None:
+    """The rho² that the direct model finds in converted SFTs, with estimated noise, over the ideal value."""
+    signal = {"freq": 100.0303, "f1dot": -5e-11, "f2dot": 0, "alpha": 2, "delta": 0.4, "cosi": 0.5, "psi": 0, "phi0": 1}
+    hann = {"SFTWindowType": "hann"}
+    kinds = {
+        "rectangular, 1800 s": {},
+        "Tukey 0.001, 1800 s": {"SFTWindowType": "tukey", "SFTWindowParam": 0.001},
+        "rectangular, 60 s": {"Tsft": 60},
+        "rectangular, 7200 s": {"Tsft": 7200},
+        "Hann, half overlap": hann | {"SFToverlap": 900},
+        "Hann, no overlap": hann,
+    }
+    for index, (label, options) in enumerate(kinds.items()):
+        folder, depth = work / f"conversion-{index}", 4 if options == hann else 1
+        common = {"IFOs": "H1,L1", "sqrtSX": "1e-23,1e-23", "startTime": START, "duration": round(4 * DAY)}
+        make_fake_data(folder, signal | {"h0": 1e-23 / depth}, fmin=99.2, Band=1.6, randSeed=1, **common, **options)
+        data = Loaded(prepare(folder, 100, 100.06), 0).data
+        params = {
+            key: np.array([v], float) for key, v in (signal | {"depth": depth, "first_bin": data.first_bin}).items()
+        }
+        model = np.zeros((1, *data.values.shape), np.float32)
+        signals.inject(data.case, params, model)
+        ideal = signals.rho_squared(data.case.replace(weights=None), params)[0]
+        kept = np.vdot(model, data.values) ** 2 / np.vdot(model, model) / ideal
+        print(f"{label}: keeps {kept:.1%} ± {2 * math.sqrt(kept / ideal):.1%}", flush=True)
+
+
+def on_noise(work: Path, data: Path) -> None:
+    """False alarms in 6 Hz of noise, the cost of that search, and D90 beside that of ideal noise."""
+    o3a, folder, (low, high) = O3a(data), work / "noise", (100, 106)
+    o3a.write(folder, low - 0.4, high + 0.4)
+    began = time.process_time()
+    job = prepare(folder, low, high)
+    checking, study = time.process_time() - began, study_of(job, folder)
+    findings = study.search(noise_windows=2400)
+    seen, pieces = findings.sightings, round((high - low) / thresholds.REFERENCE_BAND)
+    print(
+        f"SFTs: { {name: len(starts) for name, starts in o3a.starts.items()} }; noise ratio {findings.noise_ratio:.2f}"
+    )
+    passed = candidates.rows(seen, seen["reason"] == "")
+    print(f"{len(passed['freq'])} candidates; vetoed: {np.unique(seen['reason'].astype(str), return_counts=True)}")
+    print(f"smallest p-value of the whole search: {findings.p_values(passed['statistic'][:1])['p_value'][0]:.2g}")
+    piece = np.clip((passed["freq"] - low) // thresholds.REFERENCE_BAND, 0, pieces - 1)
+    loudest = passed["statistic"][np.unique(piece, return_index=True)[1]]
+    own = candidates.p_values(loudest, findings.noise, findings.noise_windows, findings.noise_ratio * pieces)
+    for rate in (0.01, 0.05, 0.2, 0.5):
+        count = int((own["p_value"] < rate).sum())
+        ends = stats.binomtest(count, pieces).proportion_ci()
+        print(f"stated {rate:.0%}: {count} of {pieces} bands, {count / pieces:.1%} ({ends.low:.1%} to {ends.high:.1%})")
+    reading, searching = findings.seconds["reading_seconds"] + checking, findings.seconds["search_seconds"]
+    print(
+        f"CPU: reading {reading:.1f} s, searching {searching:.1f} s: {reading / (reading + searching):.1%}", flush=True
+    )
+
+    def threshold(peaks: np.ndarray, band: float) -> thresholds.Threshold:
+        return thresholds.from_independent(peaks, 0.01 * band / thresholds.REFERENCE_BAND / len(peaks))
+
+    searcher, case, nothing = Searcher(job), job.cells[0].case, np.empty((0, 2))
+    limit = threshold(findings.noise, findings.noise_ratio * (high - low))
+    real = limits.depth_reached(searcher.inject(Injections(0, range(SIGNALS), limit.value, nothing)), limit)
+
+    detector, rng, bins = job.detector(case), streams.generator(0, "ideal"), 100 * case.bins
+    first_bin = job.cells[0].bins.start
+    peaks = [detector.candidates(noise.noise(case, rng, 1, bins)[0], first_bin)["statistic"] for _ in range(5)]
+    ideal_limit = threshold(np.concatenate(peaks), 5 * 100 * case.band)
+    drawn = limits.draw(case, rng, range(SIGNALS), ideal_limit.value, nothing)
+    drawn["statistic"] = detector.score(injections.in_noise(case, drawn, rng), drawn["first_bin"])
+    ideal = limits.depth_reached(drawn, ideal_limit)
+    assert real
+    assert ideal
+
+    # The simulation's own noise, not the search's estimate of it, gives the noise-weighted data.
+    freq, sqrt_sn = np.linspace(*case.freq, 200), findings.cells["sqrt_sn"][0]
+    seconds = sum((SFT * (sqrt_sn / o3a.sqrt_sn(name, freq)) ** 2).mean(1).sum() for name in DETECTORS)
+    scale = math.sqrt(seconds / case.observation.data_time)
+    ratio = efficiency.Estimate.around(real.value / ideal.value / scale, real.draws / ideal.draws[::-1] / scale)
+    print(f"thresholds {limit.value:.1f} and {ideal_limit.value:.1f}; weighted data {seconds / DAY:.2f} d", sqrt_sn)
+    print(f"scale {scale:.3f}", real.fields("d90"), ideal.fields("ideal_d90"), ratio.fields("ratio"), sep="\n")
+
+
+def hardware_injection(path: Path) -> dict[str, float] | None:
+    """The wave's parameters at START; None for a binary."""
+    from astropy.coordinates import Angle
+    from astropy.time import Time
+
+    par = dict(line.split()[:2] for line in path.read_text().splitlines() if line.strip() and line[0] != "#")
+    if "BINARY" in par:
+        return None
+    age = START - Time(float(par["PEPOCH"]), format="mjd", scale="tt").gps
+    return {
+        "freq": 2 * (float(par["F0"]) + float(par["F1"]) * age),
+        "f1dot": 2 * float(par["F1"]),
+        "f2dot": 0,
+        "alpha": Angle(par["RA"], "hourangle").radian,
+        "delta": Angle(par["DEC"], "degree").radian,
+        "h0": float(par["H0"]),
+        "cosi": math.cos(float(par["IOTA"])),
+        "psi": float(par["PSI"]),
+        "phi0": 2 * float(par["PHI0"]),
+    }
+
+
+def hardware(work: Path, data: Path) -> None:
+    """A search of 50 mHz around each O3 hardware injection that lies in the all-sky prior."""
+    o3a = O3a(data)
+    found = {path.stem: hardware_injection(path) for path in (data / "hwinj").glob("PULSAR*.par")}
+    inside = {
+        name: signal
+        for name, signal in found.items()
+        if signal and 20 <= signal["freq"] <= 1000 and ALLSKY_F1DOT[0] <= signal["f1dot"] <= ALLSKY_F1DOT[1]
+    }
+    for name, signal in sorted(inside.items(), key=lambda item: item[1]["freq"]):
+        folder, low = work / name, math.floor(signal["freq"] * 20) / 20
+        o3a.write(folder, low - 0.3, low + 0.35, signal)
+        job = prepare(folder, low, low + 0.05)
+        whitened = Loaded(job, 0).data
+        params = {key: np.array([value]) for key, value in signal.items()}
+        expected = 4 + signals.rho_squared(whitened.case, params | {"depth": whitened.sqrt_sn / params["h0"]})[0]
+        print(f"{name}: {signal['freq']:.5f} Hz, expected 2F {expected:.0f}", end="; ", flush=True)
+        study = study_of(job, folder)
+        findings = study.search(noise_windows=200)
+        best = tables.write(Folder(folder), study, findings, {}, 10).candidates
+        cosine = (
+            geometry.unit_vector(best["alpha"], best["delta"])[0]
+            @ geometry.unit_vector(params["alpha"], params["delta"])[0]
+        )
+        levels = np.arange(40, 120, 0.1)
+        level = levels[np.argmax(findings.p_values(levels)["p_value"] < SIGNIFICANT)]
+        errors = f"off by {best['freq'][0] - signal['freq']:.1e} Hz, {math.acos(cosine):.3f} rad"
+        print(f"threshold {level:.0f}", summary.shown(best, 1), errors, findings.seconds, flush=True)
+
+
+if __name__ == "__main__":
+    parts = {"conversion": conversion, "noise": on_noise, "hardware": hardware}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    arguments = parser.parse_args()
+    with threadpool_limits(1):
+        for part in arguments.parts:
+            parts[part](arguments.work, arguments.data)

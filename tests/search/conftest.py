@@ -1,0 +1,94 @@
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from raysearch import parallel
+from raysearch.formats import sfts
+from raysearch.formats.folder import Folder
+from raysearch.runs.search import tables, workflow
+from raysearch.search.settings import SearchSettings
+from raysearch.search.study import Study
+from raysearch.search.worker import Searcher
+
+START = 1_240_000_013
+
+
+class Files:
+    """Makes SFTs with LAL's own program, in a folder of their own, and searches them."""
+
+    start = START
+
+    def __init__(self, folder):
+        self.folder = Path(tempfile.mkdtemp(dir=folder))
+        self.pattern = str(self.folder / "*.sft")
+
+    @staticmethod
+    def signal(**changes):
+        values = {"freq": 50.03, "f1dot": -4e-11, "f2dot": 0, "alpha": 4.0, "delta": -0.9}
+        return values | {"h0": 1e-24, "cosi": 0.6, "psi": 0.2, "phi0": 1.0} | changes
+
+    def make(self, *signals, times=None, **changes):
+        options = {"IFOs": "H1,L1", "sqrtSX": "1e-23,1e-23", "startTime": START, "duration": 86400, "fmin": 49.9}
+        options |= {"Band": 0.3, "SFTWindowType": "rectangular", "randSeed": 1, "outSFTdir": self.folder} | changes
+        if times is not None:
+            del options["startTime"], options["duration"]
+            paths = [self.folder / f"times-{index}" for index in range(len(times))]
+            for path, own in zip(paths, times, strict=True):
+                path.write_text("".join(f"{START + time:.0f} 0\n" for time in own))
+            options["timestampsFiles"] = ",".join(map(str, paths))
+        if signals:
+            texts = [";".join(f"{key}={value}" for key, value in each.items()) for each in signals]
+            text = ",".join(f"{{{each};refTime={START}}}" for each in texts)
+            options["injectionSources"] = text.replace("freq", "Freq").replace("alpha", "Alpha").replace("del", "Del")
+        program = Path(sys.executable).with_name("lalpulsar_Makefakedata_v5")
+        subprocess.run([program, *(f"--{key}={value}" for key, value in options.items())], check=True)
+        return self
+
+    def header(self, detector="H1"):
+        return next(file for file in map(sfts.read_headers, self.paths()) if file.detector == detector)
+
+    def paths(self):
+        return sorted(map(str, self.folder.glob("*.sft")))
+
+    def edit(self, change, detector="H1"):
+        """Replace a detector's values [sft, bin] by `change(values, headers)`."""
+        file = self.header(detector)
+        sfts.write_sfts(file, change(file.load(file.bins), file))
+        return self
+
+    def copy(self, name, rows=slice(None), bins=slice(None), of="H1", **headers):
+        file = self.header(of)
+        part = replace(file, path=str(self.folder / name), starts=file.starts[rows], bins=file.bins[bins])
+        sfts.write_sfts(replace(part, **headers), file.load(file.bins)[rows, bins])
+
+    def add_line(self, freq, amplitude, detector="H1", steady=True):
+        """A sinusoid of this amplitude in strain; if not `steady`, with a new phase in every SFT."""
+
+        def added(values, file):
+            offset = freq * file.duration - np.array(file.bins)
+            cycles = freq * (file.starts - START) if steady else np.random.default_rng(1).random(len(values))
+            spectrum = amplitude / 2 * file.duration * np.sinc(offset) * np.exp(1j * np.pi * offset)
+            return values + np.exp(2j * np.pi * cycles)[:, None] * spectrum
+
+        return self.edit(added, detector)
+
+    def job(self, **changes):
+        settings = SearchSettings.parse({"sfts": self.pattern, "band": "50:50.1"} | changes)
+        return workflow.prepare(settings, self.folder)
+
+    def search(self, noise_windows=200, injections=0, **changes):
+        job, out = self.job(**changes), Folder(tempfile.mkdtemp(dir=self.folder))
+        study = Study(job, parallel.LocalPool(lambda: Searcher(job)), out)
+        findings = study.search(noise_windows)
+        self.limits = study.upper_limits(findings, injections)
+        return tables.write(out, study, findings, self.limits, 100)
+
+
+@pytest.fixture
+def files(tmp_path):
+    return Files(tmp_path)
