@@ -11,7 +11,7 @@ run: $(INSTALLED)
 	$(BIN)/raysearch compare runs/first runs/first-compact
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest $(PYTEST_OPTIONS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(PYTEST_OPTIONS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

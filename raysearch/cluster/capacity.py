@@ -71,20 +71,17 @@ class Capacity:
         else:
             share = self.cpus // (runs * workers)
             generators = generators or max(1, min(share // 8, 4))
-            cpus = max(
-                1, min(max(nodes.cpus for nodes in self.possible), share - (generators if share > 4 else 0))
-            )
+            cpus = max(1, min(max(nodes.cpus for nodes in self.possible), share - (generators if share > 4 else 0)))
             while cpus > 1 and self._places(cpus, 0) < runs * workers:
                 cpus -= 1
         own_cores = runs * workers * (cpus + generators) <= self.cpus
+        layout = self._checked(Layout(workers, cpus, min(1, self.gpus), generators, int(own_cores)), "trainers", runs)
         if runs * workers * generators > 2 * self.cpus:
             raise InputError(
                 f"{runs * workers} trainers x {generators} generators = {runs * workers * generators} actors is more "
                 f"than 2 for each of the cluster's {self.cpus} CPUs: lower --generators or --workers"
             )
-        return self._checked(
-            Layout(workers, cpus, min(1, self.gpus), generators, int(own_cores)), "trainers", runs
-        )
+        return layout
 
     def _places(self, cpus: int, gpus: int) -> int:
         return sum(n.count * min(n.cpus // cpus, n.gpus if gpus else _UNLIMITED) for n in self.possible)
@@ -104,9 +101,7 @@ def from_launch_config(config: dict[str, Any]) -> tuple[Nodes, ...]:
     kinds = []
     for name, kind in config.get("available_node_types", {}).items():
         most = min(kind.get("max_workers", _UNLIMITED), config.get("max_workers", _UNLIMITED))
-        resources = {
-            key.upper() if key in ("cpu", "gpu") else key: n for key, n in kind.get("resources", {}).items()
-        }
+        resources = {key.upper() if key in ("cpu", "gpu") else key: n for key, n in kind.get("resources", {}).items()}
         kinds.append(_nodes(most + (name == yaml_files.tidy_key(config["head_node_type"])), resources))
     return tuple(kind for kind in kinds if kind.count)
 
@@ -116,9 +111,7 @@ def _autoscaler_limits() -> tuple[Nodes, ...]:
 
     if (reported := state.get_cluster_config()) and reported.node_group_configs:
         groups = [group for group in reported.node_group_configs if group.max_count]
-        return tuple(
-            _nodes(g.max_count if g.max_count > 0 else _UNLIMITED, dict(g.resources)) for g in groups
-        )
+        return tuple(_nodes(g.max_count if g.max_count > 0 else _UNLIMITED, dict(g.resources)) for g in groups)
     launched = Path.home() / "ray_bootstrap_config.yaml"  # the cluster launcher leaves it on the head
     if cluster_address() and launched.exists():
         return from_launch_config(yaml_files.parse_mapping(launched.read_bytes(), str(launched)))

@@ -30,9 +30,7 @@ def training(history: Table) -> Any:
     minutes = history["seconds"] / 60
     for key in ("loss", "val_loss"):
         if key in history:
-            axes[0, 0].plot(
-                minutes, history[key], marker=".", label="training" if key == "loss" else "validation"
-            )
+            axes[0, 0].plot(minutes, history[key], marker=".", label="training" if key == "loss" else "validation")
     for key in measured:
         band(axes[0, 1], minutes, history, key, "training bank" if key == "train_p_det" else "validation")
     for each, quantity in zip(axes[0], ("Loss", "p_det (%)"), strict=False):
@@ -90,21 +88,19 @@ def sky(healpix: np.ndarray, case: Case, summary: Mapping[str, Any]) -> Any:
     """A Hammer projection in equatorial coordinates, with right ascension 12 h in the middle."""
     import healpy
 
-    figure, axes = report.figure(7.4, 4.6, subplot_kw={"projection": "hammer"})
+    figure, axes = report.figure(7.4, 4.9, subplot_kw={"projection": "hammer"})
     alpha, delta = np.meshgrid(np.linspace(0, 2 * np.pi, 721), np.linspace(-np.pi / 2, np.pi / 2, 361))
     values = 100 * healpy.get_interp_val(healpix, np.pi / 2 - delta, alpha)
     mesh = axes.pcolormesh(alpha - np.pi, delta, values, shading="gouraud", rasterized=True)
     if case.sky:
         source = (case.sky[0] % (2 * np.pi) - np.pi, case.sky[1])
-        axes.plot(
-            *source, "o", markersize=14, markerfacecolor="none", markeredgecolor="red", markeredgewidth=2
-        )
+        axes.plot(*source, "o", markersize=14, markerfacecolor="none", markeredgecolor="red", markeredgewidth=2)
     hours = np.arange(4, 24, 4)
     axes.set_xticks(hours * np.pi / 12 - np.pi, [f"{hour} h" for hour in hours], color="white")
     axes.set_yticks(np.radians([-60, -30, 0, 30, 60]))
     axes.grid(alpha=0.3, color="white")
     sizes = "{positions:,} positions × {injections:,} signals at ρ² = {rho_squared:.1f}".format_map(summary)
-    axes.set_title(f"{report.plain(case.name)}: {sizes}", fontsize=11)
+    figure.suptitle(f"{report.plain(case.name)}: {sizes}", fontsize=11)
     label = f"p_det (%) at {100 * summary['false_alarm']:g} % false alarms per 50 mHz"
     figure.colorbar(mesh, orientation="horizontal", shrink=0.6, label=label)
     return figure
@@ -112,11 +108,7 @@ def sky(healpix: np.ndarray, case: Case, summary: Mapping[str, Any]) -> Any:
 
 def published(result: Mapping[str, Any]) -> catalogue.Published | None:
     """The paper's figures, if the result is for one of its cases at its false-alarm rate."""
-    return (
-        catalogue.PUBLISHED.get(result["case"])
-        if result["false_alarm"] == catalogue.PAPER_FALSE_ALARM
-        else None
-    )
+    return catalogue.PUBLISHED.get(result["case"]) if result["false_alarm"] == catalogue.PAPER_FALSE_ALARM else None
 
 
 def _finish(figure: Any, axes: Any, **options: Any) -> Any:

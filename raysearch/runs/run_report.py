@@ -77,14 +77,22 @@ def curves(results: plots.Results, tables: Mapping[str, Any] | None = None) -> I
         ("p_det against frequency", "frequency_curve", plots.against_frequency, _describe_frequencies),
     ):
         yield Section(
-            title, describe(tables) if tables else "", [plot(results)], tables[key] if tables else None
+            title, describe(tables) if tables else "", [plot(results)], _rounded(tables[key]) if tables else None
         )
+
+
+def _rounded(curve: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
+    """Probabilities to a tenth of a percent, and depths to a tenth."""
+    digits = {"depth": 1, "matched_filter": 3, "p_det": 3, "p_det_low": 3, "p_det_high": 3}
+    return {
+        key: [f"{value:.{digits[key]}f}" for value in values] if key in digits else values
+        for key, values in curve.items()
+    }
 
 
 def _describe_depths(result: Mapping[str, Any]) -> str:
     return " ".join(
-        f"{key.upper()}: {report.interval(result, key) or 'outside the depths tried'}."
-        for key in ("d90", "d50")
+        f"{key.upper()}: {report.interval(result, key) or 'outside the depths tried'}." for key in ("d90", "d50")
     )
 
 
@@ -104,6 +112,4 @@ def _threshold(result: Mapping[str, Any]) -> Section:
     )
     check = result["tail_check"]
     headings = ("Level", "Peaks above it by the fit", "Peaks counted")
-    return Section(
-        "Threshold", text, table=dict(zip(headings, check.values(), strict=True)) if check else None
-    )
+    return Section("Threshold", text, table=dict(zip(headings, check.values(), strict=True)) if check else None)

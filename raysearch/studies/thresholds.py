@@ -42,7 +42,8 @@ def check_independent(samples: int, false_alarm: float, label: str) -> None:
     if shortfall := _shortfall(max(samples, 1) * false_alarm, samples):
         raise InputError(
             f"{label}: {samples:,} samples are too few for a false-alarm probability of {false_alarm:.3g}; a "
-            f"tail fit needs {math.ceil(max(samples, 1) * shortfall):,}, counting {math.ceil(_COUNTABLE / false_alarm):,}"
+            f"tail fit needs {math.ceil(max(samples, 1) * shortfall):,}, "
+            f"counting {math.ceil(_COUNTABLE / false_alarm):,}"
         )
 
 

@@ -1,6 +1,7 @@
 """The training loop of every network, on any engine and back end."""
 
 import contextlib
+import functools
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -35,10 +36,11 @@ def train(task: Task, folder: Folder, feed: Feed, worker: Worker) -> None:
     """Train, or resume, until the last epoch or a plateau; leave the best network in `folder`."""
     settings = task.training
     passes = settings.passes(worker.count)
+    accumulated = 1 if worker.strategy else passes  # by the optimiser; DistributedStep does its own
     with worker.strategy.scope() if worker.strategy else contextlib.nullcontext():
-        model = _build(task, passes)
-        record = checkpoint.restore(folder, model, passes * settings.steps_per_epoch)
-    step = _step_function(model, worker.strategy)
+        model = _build(task, accumulated)
+        record = checkpoint.restore(folder, model, accumulated * settings.steps_per_epoch)
+    step = _step_function(model, worker.strategy, passes)
     # Validation runs on rank 0 alone, so it needs a copy outside the workers' collective operations.
     judged = _build(task, 1) if worker.strategy and worker.rank == 0 else model
     batches = feed(_requests(task, worker, len(record.history) * settings.steps_per_epoch))
@@ -77,19 +79,12 @@ def _build(task: Task, passes: int) -> Any:
     return model
 
 
-def _step_function(model: Any, strategy: Any) -> Callable[..., dict[str, Any]]:
+def _step_function(model: Any, strategy: Any, passes: int) -> Callable[..., dict[str, Any]]:
     if strategy is None:
-        return lambda x, y: model.train_on_batch(x, y, return_dict=True)
-    import tensorflow as tf
+        return functools.partial(model.train_on_batch, return_dict=True)
+    from raysearch.training.distributed import DistributedStep
 
-    # Keras's own `train_on_batch` fails under several workers.
-    run = tf.function(lambda x, y: strategy.run(model.train_step, ((x, y),)))
-
-    def step(x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
-        model.reset_metrics()
-        return run(x, y)
-
-    return step
+    return DistributedStep(model, strategy, passes)
 
 
 def _requests(task: Task, worker: Worker, first_step: int) -> Iterator[Request]:
@@ -174,6 +169,6 @@ def _finished(task: Task, record: checkpoint.Record) -> bool:
 
 
 def _write_history(folder: Folder, record: checkpoint.Record) -> None:
-    columns: dict[str, list[Any]] = {key: [row[key] for row in record.history] for key in record.history[0]}
+    columns: dict[str, list[Any]] = {key: [row.get(key) for row in record.history] for key in record.history[0]}
     columns["best"] = [epoch == record.best_epoch for epoch in columns["epoch"]]
     folder.write_table(HISTORY_FILE, columns)

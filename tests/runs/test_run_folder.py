@@ -99,7 +99,8 @@ def test_the_sky_map_writes_rows_a_healpix_map_and_a_picture(run):
 def test_users_text_stays_text(run, tmp_path):
     name = "<script>alert(1)</script> $\\broken{$ {{ 7 * 7 }}"
     case = {"case": {"base": "allsky-20-short", "depth": 6, "name": name}}
-    assert main(["evaluate", str(run), *config(tmp_path, case), "--out", str(out := tmp_path / "named"), *LOCAL]) == 0
+    out = tmp_path / "named"
+    assert main(["evaluate", str(run), *config(tmp_path, case), "--out", str(out), *LOCAL]) == 0
     assert main(["skymap", str(out), "--positions", "12", "--injections", "4", "--set", "rho_squared=500", *LOCAL]) == 0
     page = (out / "report.html").read_text()
     assert "<script>" not in page
