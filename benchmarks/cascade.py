@@ -45,13 +45,15 @@ class Row:
     lal: bool = False  # whether LAL makes the signals
 
 
-ROWS = {name: Row(name, 12) for name in PUBLISHED if not name.startswith("allsky")}
+ROWS = {name: Row(name, 8) for name in PUBLISHED if not name.startswith("allsky")}
 ROWS |= {
+    "casa-200": Row("casa-200", 12),
+    "g347-1000": Row("g347-1000", 12),
     "g347-20": Row("g347-20", 120),  # enough noise to count false alarms, as a check on the tail fit
     "allsky-20": Row("allsky-20", 20),
     "allsky-100": Row("allsky-100", 8),
-    "allsky-200": Row("allsky-200", 6),
-    "allsky-500": Row("allsky-500", 6),
+    "allsky-200": Row("allsky-200", 4),
+    "allsky-500": Row("allsky-500", 4),
     "allsky-1000": Row("allsky-1000", 6),
     "allsky-broadband": Row("allsky-broadband", len(BROADBAND_NOISE)),
     "allsky-20 lal": Row("allsky-20", 20, lal=True),
@@ -139,17 +141,23 @@ def noise_checks(row: Row, scores: np.ndarray, level: thresholds.Threshold) -> d
     return level.check
 
 
-def measure(name: str, work: Folder) -> dict[str, Any]:
+def measure(name: str, work: Folder, every: int) -> dict[str, Any]:
     row = ROWS[name]
     folder = work / f"{row.case}-effort-{row.effort:g}"
     pool = LocalPool(lambda: train(row, folder))
     quiet = join_tables(list(stored_map(pool, noise_shard, range(row.noise_shards), folder / "noise")))
-    shards, place = range(row.signals // SIGNALS_A_SHARD), folder / ("lal-signals" if row.lal else "signals")
-    found = join_tables(list(stored_map(pool, functools.partial(signal_shard, row), shards, place)))
+    place, shards = folder / ("lal-signals" if row.lal else "signals"), range(row.signals // SIGNALS_A_SHARD)
+    # A shard's file is named by its place in the whole row, so a later, denser pass reuses it.
+    names = {index: f"{index:06}.parquet" for index in shards[every // 2 :: every]}
+    missing = [index for index in names if not place.has(names[index])]
+    for index, table in zip(missing, pool.map(functools.partial(signal_shard, row), missing), strict=True):
+        place.write_table(names[index], table)
+    found = join_tables([place.read_table(name) for name in names.values()])
     level, plain_level = threshold(quiet["statistic"], row), threshold(quiet["plain"], row)
     detected = found["statistic"] > level.value
     return {
         **dataclasses.asdict(row),
+        "signals": len(detected),
         **efficiency.p_det(found["statistic"], level).fields("p_det"),
         "p_det_plain": efficiency.p_det(found["plain"], plain_level).value,
         "threshold": level.value,
@@ -163,22 +171,25 @@ def measure(name: str, work: Folder) -> dict[str, Any]:
     }
 
 
+def record(name: str, work: Folder, every: int = 1) -> None:
+    with threadpool_limits(1):
+        result = json.loads(json.dumps(measure(name, work, every)), parse_float=lambda x: float(f"{float(x):.4g}"))
+    results = (json.loads(RESULTS.read_text()) if RESULTS.exists() else {}) | {name: result}
+    lines = [f"{json.dumps(key)}: {json.dumps(results[key])}" for key in ROWS if key in results]
+    RESULTS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    print(name, result, flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--work", type=Folder, required=True, help="keeps the models and the finished shards")
+    parser.add_argument("--every", type=int, choices=(1, 2, 4), default=1, help="use every Nth shard of signals")
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"by default all of: {', '.join(ROWS)}")
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(ROWS):
         parser.error(f"unknown rows: {', '.join(unknown)}")
     for name in arguments.rows or ROWS:
-        with threadpool_limits(1):
-            result = json.loads(
-                json.dumps(measure(name, arguments.work)), parse_float=lambda x: float(f"{float(x):.4g}")
-            )
-        results = (json.loads(RESULTS.read_text()) if RESULTS.exists() else {}) | {name: result}
-        lines = [f"{json.dumps(key)}: {json.dumps(results[key])}" for key in ROWS if key in results]
-        RESULTS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-        print(name, result, flush=True)
+        record(name, arguments.work, arguments.every)
 
 
 if __name__ == "__main__":

@@ -43,9 +43,7 @@ def cover(points: np.ndarray, metric: np.ndarray, step: float, rounds: int = 3) 
     return _k_means(points, _centroids(points, cell)[common], metric, rounds)
 
 
-def group(
-    points: np.ndarray, metric: np.ndarray, step: float, rounds: int = 0
-) -> tuple[np.ndarray, np.ndarray]:
+def group(points: np.ndarray, metric: np.ndarray, step: float, rounds: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Like `cover`, but no point is left out; also returns each point's template."""
     cell = _cells(points, metric, step)
     for _ in range(rounds):

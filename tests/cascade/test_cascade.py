@@ -119,9 +119,7 @@ def test_plans_are_cached_within_the_bound_and_do_not_change_the_score():
     windows = noise.noise(SHORT, np.random.default_rng(1), 3)
     first_bins = 21600 * np.array([20, 10, 14])
     roomy, tight = (CascadeSettings(effort=0.1, cache_megabytes=size).detector(SHORT) for size in (99, 0))
-    np.testing.assert_array_equal(
-        roomy.score(windows, first_bins)[::-1], tight.score(windows[::-1], first_bins[::-1])
-    )
+    np.testing.assert_array_equal(roomy.score(windows, first_bins)[::-1], tight.score(windows[::-1], first_bins[::-1]))
     assert (len(roomy.matched.plans), len(tight.matched.plans)) == (3, 1)
 
 
@@ -130,6 +128,8 @@ def test_empty_windows_score_zero_and_bad_input_is_refused():
     assert detector("joint").score(empty, 20 * 21600) == 0
     with pytest.raises(InputError, match="first_bin 20 puts the window at"):
         detector("joint").score(empty, 20)
+    with pytest.raises(InputError, match="whiten"):
+        detector("joint").score(empty + 1e20, 20 * 21600)
     with pytest.raises(InputError, match="31 days"):
         CascadeSettings().detector(SHORT.replace(span=60 * DAY))
     with pytest.raises(InputError, match="no data"):

@@ -29,9 +29,7 @@ def test_drawn_examples_look_like_the_peaks_of_real_signals():
     np.testing.assert_allclose(signal[:, 3], peak[:, 3], atol=1e-5)
     loud = signal[:, 3] > 2 * np.log(55 / 65)
     np.testing.assert_allclose(np.mean(real, 0), signal[loud].mean(0), atol=0.12)
-    assert (
-        signal[signal[:, 3] > 1, 2].mean() > 0.7 > peak[:, 2].mean()
-    )  # loud signals are circularly polarised
+    assert signal[signal[:, 3] > 1, 2].mean() > 0.7 > peak[:, 2].mean()  # loud signals are circularly polarised
     assert peak[:, 6].mean() > signal[:, 6].mean() + 0.01  # noise peaks crowd where templates do
 
 

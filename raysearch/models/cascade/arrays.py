@@ -4,7 +4,6 @@
 """
 
 import math
-from typing import Any
 
 from raysearch.models.cascade.tables import Array, Blocks, Chirps, Codebook, Tracks
 
@@ -32,7 +31,7 @@ def sum_tracks(
     index = xp.arange(frequencies, dtype=xp.int32)
     inside = index < tracks.lengths[:, None]
     index = index * inside
-    sums = sum(
+    sums: Array = sum(
         weight[:, None].astype(xp.uint16) * power[start[:, None] + index]
         for start, weight in zip(tracks.starts.T, tracks.weights.T, strict=True)
     )
@@ -75,7 +74,7 @@ def try_codewords(
     terms = xp.pad(parts, padding).reshape(-1, blocks_per_term, detectors, 2 * count).sum(1)
     terms = xp.stack([terms.real, terms.imag], 2).reshape(stretches, width, 2 * count)
     power = ((codebook.filters @ terms) ** 2).reshape(stretches, 2, -1, 2, count).sum((1, 3))
-    sums: Any = sum(power[stretch][codebook.choices[:, stretch]] for stretch in range(stretches))
+    sums: Array = sum(power[stretch][codebook.choices[:, stretch]] for stretch in range(stretches))
     a, b = xp.moveaxis(xp.pad(patterns, padding).reshape(stretches, -1, 2, count), 2, 0)
     aa, bb, ab = (a * a).sum(1), (b * b).sum(1), (a * b).sum(1)
     return sums.argmax(0), sums.max(0), (aa + bb).sum(0), (aa**2 + bb**2 + 2 * ab**2).sum(0)

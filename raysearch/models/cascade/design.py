@@ -66,7 +66,7 @@ def design_for(case: Case, freq: float, effort: float) -> Design:
     rich = 1 if joint else 2  # a short first stage leaves larger errors
     ladder = [(DAY / 2, 512, 64), (DAY, 512 * rich, 64 * rich), (2.5 * DAY, 1024 * rich, 128 * rich)]
     ladder += [(days * DAY, 2048, 512) for days in (8, 24, 72, 216)]
-    refinements = []
+    refinements: list[Refinement] = []
     for coherence, codewords, filters in ladder:
         if stretch < coherence < case.span / 1.5:
             scatter = 0.25 if refinements else 0.15

@@ -225,9 +225,9 @@ def _refine(
         for codeword in range(len(choices)):
             sums[:] = 0
             for stretch in range(stretches):
-                k = uint64(choices[codeword, stretch])
+                row = uint64(choices[codeword, stretch])
                 for i in range(lanes):
-                    sums[i] += power[stretch, k, i]
+                    sums[i] += power[stretch, row, i]
             for i in range(lanes):
                 better = sums[i] > top[i]
                 choice[i] = float32(codeword) if better else choice[i]

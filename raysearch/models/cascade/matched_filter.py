@@ -14,6 +14,7 @@ from raysearch.models.cascade.tables import Chirps, Tracks
 
 PLANS_PER_OCTAVE = 4
 TABLE_BAND = 0.1  # Hz over which the first stage's tables are reused
+LOUDEST = 1e12  # the powers of larger values overflow
 FREQUENCIES = (0.5, 5050.0)  # Hz, a little past those that a case may have
 
 
@@ -41,6 +42,8 @@ class MatchedFilter:
                 f"first_bin {first_bin} puts the window at {freq:.4g} Hz, but the cascade works from "
                 f"{FREQUENCIES[0]:g} to {FREQUENCIES[1]:g} Hz; it counts a segment's bins from 0 Hz"
             )
+        if np.abs(window).max() > LOUDEST:
+            raise InputError(f"the data exceed {LOUDEST:g}: whiten them to unit variance")
         plan, data = self.plan(freq), series.to_series(window)
         key = plan.freq, round(freq / TABLE_BAND)
         if key not in self._tables:

@@ -18,6 +18,7 @@ from raysearch.models.cascade.plan import ANTENNA_MISMATCH
 from raysearch.models.cascade.sampling import ShortTransform
 
 FEATURES = 7
+LOUDNESS = 3  # the column that holds 2F
 TWO_F_RANGE = (30.0, 130.0)  # where the decision can hang on the polarisation
 DEPTH_RANGE = (0.85, 1.25)  # of training signals, relative to the case's
 MAX_LOGIT = 5.0  # so that a loud signal is found whatever its polarisation
@@ -29,8 +30,14 @@ def features(case: Case, sky: Params, whitened: np.ndarray, sensitivity: np.ndar
     total = power.sum(1) + 1e-30
     cross = 2 * whitened[:, 0] * whitened[:, 1].conj() / total
     stokes = [(power[:, 1] - power[:, 0]) / total, np.abs(cross.real), np.abs(cross.imag)]
-    loudness = 2 * np.log(np.clip(2 * total, *TWO_F_RANGE) / 65)
-    return np.column_stack([*stokes, loudness, 5 * sensitivity - 1, _log_density(case, sky)]).astype(np.float32)
+    return np.column_stack([*stokes, loudness(2 * total), 5 * sensitivity - 1, _log_density(case, sky)]).astype(
+        np.float32
+    )
+
+
+def loudness(two_f: np.ndarray | float) -> np.ndarray:
+    """2F on a scale from about -1.5 to 1.5."""
+    return 2 * np.log(np.clip(two_f, *TWO_F_RANGE) / 65)
 
 
 def examples(case: Case, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -55,7 +62,7 @@ def examples(case: Case, rng: np.random.Generator, count: int) -> tuple[np.ndarr
     rows = np.column_stack([chosen, rng.choice(draws, pairs, p=density / density.sum())]).ravel()
     both = np.stack([signal[chosen], peak[chosen]], 1).reshape(-1, 2)
     inputs = features(case, {key: sources[key][rows] for key in ("alpha", "delta")}, both, sensitivity[rows])
-    return inputs[:count], np.tile(np.float32([1, 0]), pairs)[:count, None]
+    return inputs[:count], np.tile(np.array([1, 0], np.float32), pairs)[:count, None]
 
 
 def build(width: int, offsets: np.ndarray) -> Any:

@@ -39,43 +39,12 @@ class TrackBank:
         if len(self.points) * cut.energy.size > MAX_TERMS:
             raise InputError("the tracks do not fit in memory: shorten the span or lower model.effort")
 
-        times = np.arange(cut.count * cut.length) / case.band
-        times = np.minimum(times, case.span)
-        phase, tensor = (
-            coordinates.basis(case.observation, times),
-            geometry.sample(case.observation, times).tensor,
-        )
-        self._phase, tensor = (
-            self._by_piece(x.reshape(len(x), cut.count, -1, 6).transpose(1, 0, 3, 2)) for x in (phase, tensor)
-        )
-        self._phase = (self._phase - self._phase.mean((1, 3), keepdims=True)).astype(np.float32, order="C")
-        energy = self._by_piece(cut.energy / cut.energy.mean())[..., None, None]
-        squared = self._by_piece(cut.taper)[:, :, None] ** 2 * 2 * energy
-        response = ((tensor * squared) @ tensor.swapaxes(2, 3)).sum(1)  # [piece, 6, 6]
-        self._tensor = (tensor * np.sqrt(energy) if self.joint else np.ones_like(tensor)).astype(np.float32, order="C")
+        response = self._sample_geometry(case)
         weights = _whole_weights(_antenna_power(self.points, response))
-
-        # Gaps are left out of these metrics, since a piece with little data has no frequency to speak of.
-        metrics = self._metrics(case.replace(weights=None))
-        self._best_frequency = np.array([coordinates.best_frequency(metric) for metric in metrics])
-        rows, rows_points, row_piece = np.zeros(weights.shape, np.int32), [], []
-        for piece in np.flatnonzero(weights.any(0)):
-            metric = coordinates.without_frequency(metrics[piece]) + self.joint * antenna_metric
-            users = weights[:, piece] > 0
-            filters, own = banks.group(self.points[users], metric, design.filter_step, rounds=2 * self.joint)
-            rows[users, piece] = len(row_piece) + own
-            rows_points.append(filters)
-            row_piece += [piece] * len(filters)
-        self._row_piece, self._row_points = np.array(row_piece, np.int32), np.concatenate(rows_points)
-        if len(row_piece) * self.frequencies > MAX_POWER_BYTES:
+        rows = self._choose_filters(case, weights > 0, design.filter_step, antenna_metric)
+        if len(self._row_piece) * self.frequencies > MAX_POWER_BYTES:
             raise InputError("the chirp filters do not fit in memory: narrow window_band or lower model.effort")
-        if self.joint:
-            antenna = geometry.antenna_coefficients(*coordinates.sky(self._row_points))
-            antenna /= np.sqrt(np.einsum("rpi,rij,rpj->r", antenna, response[row_piece], antenna))[:, None, None]
-        else:
-            antenna = np.full((len(row_piece), 1, 6), 1 / 6)
-        self._row_antenna = antenna.astype(np.float32)
-
+        self._row_antenna = self._unit_antenna(response[self._row_piece]).astype(np.float32)
         self._rows, self._weights = _whole_passes(rows), _whole_passes(weights)
 
     @property
@@ -96,11 +65,49 @@ class TrackBank:
         lowest = shifts.min(1)
         lengths = np.maximum(self.frequencies - (shifts.max(1) - lowest), 0)
         starts = self._rows * self.frequencies + _whole_passes(shifts - lowest[:, None])
+        starts[lengths == 0] = 0  # these tracks are wider than the window
         points[:, 0] -= lowest * self.frequency_step
         return (
             Chirps(self._phase, self._tensor, self._row_piece, filters.astype(np.float32), self._row_antenna),
             Tracks(starts, self._weights, lengths, points.astype(np.float32)),
         )
+
+    def _sample_geometry(self, case: Case) -> np.ndarray:
+        """Tabulate phase and tensor at every sample. Returns each piece's weighted tensor products [piece, 6, 6]."""
+        cut = self.cut
+        times = np.minimum(np.arange(cut.count * cut.length) / case.band, case.span)
+        phase, tensor = (
+            self._by_piece(table.reshape(len(table), cut.count, -1, 6).transpose(1, 0, 3, 2))
+            for table in (coordinates.basis(case.observation, times), geometry.sample(case.observation, times).tensor)
+        )
+        self._phase = (phase - phase.mean((1, 3), keepdims=True)).astype(np.float32, order="C")
+        energy = self._by_piece(cut.energy / cut.energy.mean())[..., None, None]
+        self._tensor = (tensor * np.sqrt(energy) if self.joint else np.ones_like(tensor)).astype(np.float32, order="C")
+        squared = self._by_piece(cut.taper)[:, :, None] ** 2 * 2 * energy
+        return ((tensor * squared) @ tensor.swapaxes(2, 3)).sum(1)
+
+    def _choose_filters(self, case: Case, used: np.ndarray, step: float, antenna_metric: np.ndarray) -> np.ndarray:
+        """Let the tracks that look alike in a piece share a filter. Returns the row of each [track, piece]."""
+        # Gaps are left out of these metrics, since a piece with little data has no frequency to speak of.
+        metrics = self._metrics(case.replace(weights=None))
+        self._best_frequency = np.array([coordinates.best_frequency(metric) for metric in metrics])
+        rows, points = np.zeros(used.shape, np.int32), []
+        pieces: list[int] = []
+        for piece in np.flatnonzero(used.any(0)):
+            metric = coordinates.without_frequency(metrics[piece]) + self.joint * antenna_metric
+            filters, own = banks.group(self.points[used[:, piece]], metric, step, rounds=2 * self.joint)
+            rows[used[:, piece], piece] = len(pieces) + own
+            points.append(filters)
+            pieces += [piece] * len(filters)
+        self._row_piece, self._row_points = np.array(pieces, np.int32), np.concatenate(points)
+        return rows
+
+    def _unit_antenna(self, response: np.ndarray) -> np.ndarray:
+        """Each filter's antenna coefficients; a filter of one detector has a constant pattern of 1."""
+        if not self.joint:
+            return np.full((len(response), 1, 6), 1 / 6)
+        antenna = geometry.antenna_coefficients(*coordinates.sky(self._row_points))
+        return antenna / np.sqrt(np.einsum("rpi,rij,rpj->r", antenna, response, antenna))[:, None, None]
 
     def _by_piece(self, values: Array) -> Array:
         """[stretch, detector, ...] as [piece, detector of the piece, ...]."""
