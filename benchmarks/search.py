@@ -33,6 +33,7 @@ START, SPAN, SFT = 1238166018, 10 * DAY, 1800.0  # the first days of O3a
 DETECTORS = ("H1", "L1")
 LAL_NAMES = {"freq": "Freq", "alpha": "Alpha", "delta": "Delta"}
 SIGNALS = 640
+HOPELESS = 40  # an expected 2F below that of the usual peak of noise
 
 
 class O3a:
@@ -145,8 +146,8 @@ def on_noise(work: Path, data: Path) -> None:
 
     detector, rng, bins = job.detector(case), streams.generator(0, "ideal"), 100 * case.bins
     first_bin = job.cells[0].bins.start
-    peaks = [detector.candidates(noise.noise(case, rng, 1, bins)[0], first_bin)["statistic"] for _ in range(5)]
-    ideal_limit = threshold(np.concatenate(peaks), 5 * 100 * case.band)
+    peaks = [detector.candidates(noise.noise(case, rng, 1, bins)[0], first_bin)["statistic"] for _ in range(6)]
+    ideal_limit = threshold(np.concatenate(peaks), len(peaks) * 100 * case.band)
     drawn = limits.draw(case, rng, range(SIGNALS), ideal_limit.value, nothing)
     drawn["statistic"] = detector.score(injections.in_noise(case, drawn, rng), drawn["first_bin"])
     ideal = limits.depth_reached(drawn, ideal_limit)
@@ -201,6 +202,9 @@ def hardware(work: Path, data: Path) -> None:
         params = {key: np.array([value]) for key, value in signal.items()}
         expected = 4 + signals.rho_squared(whitened.case, params | {"depth": whitened.sqrt_sn / params["h0"]})[0]
         print(f"{name}: {signal['freq']:.5f} Hz, expected 2F {expected:.0f}", end="; ", flush=True)
+        if expected < HOPELESS:
+            print("not searched", flush=True)
+            continue
         study = study_of(job, folder)
         findings = study.search(noise_windows=200)
         best = tables.write(Folder(folder), study, findings, {}, 10).candidates

@@ -1,5 +1,6 @@
 """Text lists of segments, timestamps, lines and spectra, as people save them."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,8 @@ MAX_BYTES = 50_000_000
 MAX_HARMONICS = 100_000
 _GPS = (6e8, 2e9)
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_COMMENT = re.compile(r"%|#(?!N/A|[A-Z/0]+[!?])")  # a spreadsheet's #N/A or #DIV/0! is a damaged value
+_DAMAGED_ROW = re.compile(r"^\W*\d|^[^,;\t]*[,;\t]\s*(\d+\.\d|\d{9})|^\S+\s+[\d.eE+-]+\s+\d")
 
 
 class _Row(NamedTuple):
@@ -91,23 +94,35 @@ def _line_bands(row: _Row) -> list[tuple[float, float]]:
 
 def _rows(path: str) -> Iterator[_Row]:
     """The rows that start with numbers. Titles and headers may come before the first; nothing else is skipped."""
-    columns, headers = 0, set()
+    columns, headers = 0, []
     for number, line in enumerate(_text(path).splitlines(), 1):
-        content, *comment = re.split(r"[#%]", line.replace('"', " "), maxsplit=1)
-        if ";" in content or "\t" in content:  # between such separators, a comma is a decimal mark
-            content = re.sub(r"(?<![^;\s])(\d+),(\d+([eE][+-]?\d+)?)(?![^;\s])", r"\1.\2", content)
-        fields = content.replace(",", " ").replace(";", " ").split()
-        count = next((index for index, field in enumerate(fields) if not _NUMBER.fullmatch(field)), len(fields))
+        content, *comment = _COMMENT.split(line.replace('"', " "), maxsplit=1)
+        numbers, words = _numbers_and_words(content)
         place = f"{path}, line {number}"
-        if count == 0 and not columns and not re.match(r"\W*\d", content):
-            headers.add(content)
-        elif fields and content not in headers:
-            if count == 0 or count != (columns := columns or count):
-                raise InputError(f"{place}: expected {columns or 'plain'} number(s), found {line.strip()!r:.80}")
-            text = " ".join(fields[count:] or "".join(comment).split())
-            yield _Row(place, [float(field) for field in fields[:count]], text)
+        if not (numbers or words) or (words in headers and not numbers):
+            continue
+        if not numbers and not columns and not _DAMAGED_ROW.search(content):
+            headers.append(words)
+        elif not numbers or len(numbers) != (columns := columns or len(numbers)):
+            raise InputError(f"{place}: expected {columns or 'plain'} number(s), found {line.strip()!r:.80}")
+        else:
+            yield _Row(place, numbers, " ".join(words or "".join(comment).split()))
     if not columns:
-        raise InputError(f"{path} holds no rows of numbers")
+        raise InputError(f"{path} holds no rows that start with numbers")
+
+
+def _numbers_and_words(content: str) -> tuple[list[float], list[str]]:
+    if ";" in content or "\t" in content:  # between such separators, a comma is a decimal mark
+        content = re.sub(r"(?<![^;\s])(\d+),(\d+([eE][+-]?\d+)?)(?![^;\s])", r"\1.\2", content)
+    cells = [cell.split() for cell in re.split(r"[,;\t]", content)]
+    fields, count = [field for cell in cells for field in cell], 0
+    for cell in cells:
+        leading = len(list(itertools.takewhile(_NUMBER.fullmatch, cell)))
+        if leading < len(cell):  # a later cell such as "60 Hz mains" is all words
+            count = count or leading
+            break
+        count += leading
+    return [float(field) for field in fields[:count]], fields[count:]
 
 
 def _text(path: str) -> str:

@@ -11,6 +11,7 @@ LEVEL_SECONDS = 1800.0  # and for at least so long
 SHAPE_VALUES = 40_000  # under the running median, which makes the shape good to 1 %
 SHAPE_BAND = 0.056  # Hz; the least width of that median, as in LAL's default
 OUTLIER_CHANCE = 1e-5
+LEAST_FLOOR = 2e-5  # of the mean power; it stands in for noise where a simulation has none
 MOST_LEAKAGE = 0.02  # of the noise power, at the worst place of a line between two bins
 HANN_SPREAD = 1.94  # bins under a Hann window that count as one independent bin
 
@@ -29,12 +30,13 @@ def estimate(values: np.ndarray, starts: np.ndarray, duration: float, taper: flo
     leaky = taper < 0.5 and bins > 4
     sealed = np.pad(_sealed(values), ((0, 0), (1, 1)), "edge") if leaky else power
     group = (starts - starts[0]) // max(LEVEL_SECONDS, duration * LEVEL_BINS / bins)
-    least = np.finfo(np.float32).eps ** 2 * power.mean(1)  # rounding; data without noise have no other floor
+    least = LEAST_FLOOR * np.median(power.mean(1))
     rough = _pooled(np.maximum(np.median(sealed, 1) / math.log(2), least), group, bins / HANN_SPREAD / 2)
 
     spectrum = (sealed / rough[:, None]).mean(0)
     width = max(15, round(max(SHAPE_BAND, 3 * signal_band) * duration), SHAPE_VALUES // count)
-    shape = np.maximum(_running_median(spectrum, width) * count / special.gammaincinv(count, 0.5), 1e-12)
+    shape = _running_median(spectrum, width) * count / special.gammaincinv(count, 0.5)
+    shape = np.maximum(shape, np.median(least / rough))
     clean = spectrum <= shape * special.gammainccinv(count, OUTLIER_CHANCE) / count
     clean |= spectrum == spectrum.min()
 

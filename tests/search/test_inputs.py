@@ -117,6 +117,7 @@ def test_lists_are_read_as_people_save_them(tmp_path, content):
     [
         (lists.read_segments, "1238166018 1238170549\n1238170954 n/a\n", "line 2"),
         (lists.read_segments, "1238170549 1238166018\n", "later GPS end"),
+        (lists.read_segments, "start,end\n#N/A,1238170549\n1238170954,1238172929\n", "line 2"),
         (lists.read_timestamps, "# nothing\n", "no rows"),
         (lists.read_lines, "60 0.1\n", "low high"),
         (lists.read_spectrum, "1e-23 10\n", "strain density"),

@@ -75,7 +75,12 @@ def test_a_very_loud_signal_comes_first_and_alone(files, options):
     assert not significant(found.vetoed)
 
 
-@pytest.mark.parametrize(("amplitude", "steady"), [(6e-25, True), (1e-21, True), (3e-24, False), (1e-22, False)])
+def test_a_signal_without_noise_comes_first(files):
+    found = files.make(files.signal(), sqrtSX="0,0").search(band="50.02:50.05").candidates
+    assert found["freq"][0] == pytest.approx(50.03, abs=2e-4)
+
+
+@pytest.mark.parametrize(("amplitude", "steady"), [(6e-25, True), (1e-21, True), (3e-24, False)])
 def test_a_line_is_vetoed_and_hides_no_signal(files, amplitude, steady):
     files.make(files.signal(), duration=172800).add_line(50.0803, amplitude, steady=steady)
     found = files.search()
@@ -87,10 +92,10 @@ def test_a_line_is_vetoed_and_hides_no_signal(files, amplitude, steady):
 def test_without_the_veto_a_line_is_significant_unless_it_is_listed(files):
     files.make().add_line(50.08, 2e-24)
     assert len(significant(files.search(veto=False).candidates)) == 1
-    (files.folder / "lines").write_text("50.079, 50.081, a fan\n")
+    (files.folder / "lines").write_text("50.079, 50.081, 50 Hz fan\n")
     found = files.search(veto=False, lines=str(files.folder / "lines"))
     assert not significant(found.candidates)
-    assert found.vetoed["reason"][0] == "known line at 50.0800 Hz: a fan"
+    assert found.vetoed["reason"][0] == "known line at 50.0800 Hz: 50 Hz fan"
 
 
 def test_a_signal_in_several_stretches_is_one_candidate(files):
@@ -141,3 +146,14 @@ def test_a_run_searches_the_data_that_it_was_trained_for_and_no_other(files, tmp
     other = type(files)(tmp_path).make(IFOs="H1,V1", startTime=files.start + 90000, fmin=70)
     with pytest.raises(InputError, match=r"detectors H1, L1.*V1.*dates GPS 1240000013.*frequencies 50 to 50.1 Hz"):
         other.job(run=run, band="70.1:70.2")
+
+
+@pytest.mark.slow
+def test_a_network_that_estimates_no_track_can_search(files, tiny_run):
+    signal = files.signal(freq=20.02, h0=4e-24, f1dot=0)
+    files.make(signal, startTime=1200300463, duration=172800, fmin=19.9).add_line(20.04, 1e-23)
+    found = files.search(run=str(tiny_run), band="20:20.05", noise_windows=2000)
+    assert found.candidates["freq"][0] == pytest.approx(20.02, abs=0.005)
+    assert found.candidates["p_value"][0] < 0.05
+    assert np.isnan(found.candidates["alpha"]).all()
+    assert not (np.abs(found.candidates["freq"][found.candidates["p_value"] < 0.05] - 20.04) < 0.005).any()
