@@ -63,7 +63,7 @@ def read_headers(path: str) -> SftFile:
         taper={"rectangular": 0.0, "hann": 1.0, "tukey": first.window_param}.get(first.window_type),
         bins=range(first_bin, first_bin + first.numBins),
         starts=np.array([float(each.header.epoch) for each in catalogue.data]),
-        checksum=zlib.crc32(np.array([each.crc64 for each in catalogue.data], np.uint64)),
+        checksum=zlib.crc32(np.array([each.crc64 for each in catalogue.data], np.uint64).tobytes()),
     )
 
 

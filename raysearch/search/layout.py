@@ -49,7 +49,7 @@ def stretches(channels: Sequence[Channel], longest: float, prior: Mapping[str, A
     starts = np.concatenate([each.starts for each in channels])
     ends = np.concatenate([each.starts + each.duration for each in channels])[np.argsort(starts)]
     starts.sort()
-    breaks = np.flatnonzero(starts[1:] - ends[:-1] > longest / 2) + 1 if ends.max() - starts[0] > longest else []
+    breaks: Any = np.flatnonzero(starts[1:] - ends[:-1] > longest / 2) + 1 if ends.max() - starts[0] > longest else []
     cases = []
     for first, last in zip(np.split(starts, breaks), np.split(ends, breaks), strict=True):
         span = last.max() - first[0]

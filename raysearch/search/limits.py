@@ -39,7 +39,7 @@ def draw(case: Case, rng: np.random.Generator, indices: range, two_f: float, avo
 
 def overlaps(drawn: Params, case: Case, avoided: np.ndarray) -> np.ndarray:
     low, high = (drawn[key][:, None] / case.segment_duration for key in ("track_low", "track_high"))
-    return ((low <= avoided[:, 1]) & (high >= avoided[:, 0])).any(1)
+    return np.count_nonzero((low <= avoided[:, 1]) & (high >= avoided[:, 0]), axis=1) > 0
 
 
 def population(case: Case, rng: np.random.Generator, n: int) -> np.ndarray:
