@@ -94,9 +94,8 @@ def test_examples_do_not_depend_on_batching_and_splits_differ(run):
         whole = source("train", 940, 120)
         for part, expected in zip(source("train", 993, 30), whole, strict=True):
             np.testing.assert_array_equal(part, expected[53:83])
-        assert not set(whole[0].reshape(120, -1)[:, -9:].sum(1)) & set(
-            source("validation", 0, 120)[0].reshape(120, -1)[:, -9:].sum(1)
-        )
+        validation = source("validation", 0, 120)[0]
+        assert not {row.tobytes() for row in whole[0]} & {row.tobytes() for row in validation}
 
 
 @pytest.mark.parametrize(
