@@ -14,6 +14,7 @@ from raysearch.cluster import training
 from raysearch.cluster.capacity import Layout
 from raysearch.cw import bank as banks
 from raysearch.runs.sweep.search import METRIC, Search, Trial
+from raysearch.training.loop import STOP_FILE
 from raysearch.training.task import Task
 
 _CACHED_BANK_BYTES = 4e9  # kept for later trials
@@ -35,7 +36,7 @@ def tune(search: Search, runs: int, layout_of: Callable[[Task], Layout]) -> None
             ray.tune.with_resources(run_trial, {"cpu": 0, "memory": 2**20}),
             tune_config=ray.tune.TuneConfig(
                 search_alg=_Proposals(search, layout_of),
-                scheduler=_asha(search, base.training.epochs) if settings.early_stopping else None,
+                scheduler=_Asha(search, base.training.epochs) if settings.early_stopping else None,
                 num_samples=-1,
                 max_concurrent_trials=runs,
             ),
@@ -49,17 +50,25 @@ def tune(search: Search, runs: int, layout_of: Callable[[Task], Layout]) -> None
             folder.delete_folder(name)
 
 
-def _asha(search: Search, epochs: int) -> Any:
-    """Rungs begin halfway, since these networks start slowly. Trials from before a resume keep their places."""
-    scheduler = ASHAScheduler(
-        time_attr="epoch", metric=METRIC, mode="max", max_t=2**20, grace_period=epochs // 2 + 1, reduction_factor=2
-    )
-    for trial in search.trials:
-        stand_in, history = SimpleNamespace(trial_id=trial.folder.name), trial.history
-        scheduler.on_trial_add(None, stand_in)
-        for epoch, value in zip(history.get("epoch", ()), history.get(METRIC, ()), strict=True):
-            scheduler.on_trial_result(None, stand_in, {"epoch": epoch, METRIC: value})
-    return scheduler
+class _Asha(ASHAScheduler):
+    """Asks a weak trial's loop to end. Were Tune to kill the trial, its trainer's cores would stay reserved."""
+
+    def __init__(self, search: Search, epochs: int) -> None:
+        halfway = epochs // 2 + 1  # these networks start slowly
+        super().__init__(
+            time_attr="epoch", metric=METRIC, mode="max", max_t=2**20, grace_period=halfway, reduction_factor=2
+        )
+        self._trials = search.folder / "trials"
+        for trial in search.trials:  # those from before a resume keep their places on the rungs
+            stand_in, history = SimpleNamespace(trial_id=trial.folder.name), trial.history
+            self.on_trial_add(None, stand_in)
+            for epoch, value in zip(history.get("epoch", ()), history.get(METRIC, ()), strict=True):
+                super().on_trial_result(None, stand_in, {"epoch": epoch, METRIC: value})
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        if super().on_trial_result(tune_controller, trial, result) == self.STOP:
+            (self._trials / trial.config["name"]).write_bytes(STOP_FILE, b"")
+        return self.CONTINUE
 
 
 class _Proposals(Searcher):
@@ -76,7 +85,7 @@ class _Proposals(Searcher):
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         if trial := self._running.pop(trial_id, None):
-            self._search.close(trial, "the trial's process died" if error else "")
+            self._search.close(trial)
 
     def save(self, checkpoint_path: str) -> None:
         """Nothing to save: the trials' folders are the state."""

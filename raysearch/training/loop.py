@@ -19,6 +19,7 @@ from raysearch.training.task import Batch, Feed, Request, Task
 
 HISTORY_FILE = "history.parquet"
 PROGRESS_FILE = ".progress.json"
+STOP_FILE = ".stop"  # asks the loop to end after the epoch in hand
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def train(task: Task, folder: Folder, feed: Feed, worker: Worker) -> None:
     # Validation runs on rank 0 alone, so it needs a copy outside the workers' collective operations.
     judged = _build(task, 1) if worker.strategy and worker.rank == 0 else model
     batches = feed(_requests(task, worker, len(record.history) * settings.steps_per_epoch))
-    while not worker.broadcast(_finished(task, record)):
+    while not worker.broadcast(_finished(task, record) or folder.has(STOP_FILE)):
         row = _train_epoch(task, folder, worker, model, step, batches, len(record.history))
         if worker.rank == 0:
             if judged is not model:

@@ -1,5 +1,6 @@
 """The command with the Ray that it starts itself."""
 
+import contextlib
 import shutil
 import signal
 
@@ -20,6 +21,16 @@ pytestmark = pytest.mark.slow
 def assert_all_end(processes):
     psutil.wait_procs(processes, timeout=60)
     assert not [each for each in processes if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
+
+
+def kill_driver(job):
+    """The workers must follow. Ray's own agents can take minutes to notice, so they are ended here."""
+    family, workers = descendants(job), descendants(job, "ray::Worker") + descendants(job, "ray::RayTrainWorker")
+    job.kill()
+    assert_all_end(workers)
+    for member in family:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            member.kill()
 
 
 def assert_on_loopback(process):
@@ -92,9 +103,7 @@ def test_a_killed_sky_map_resumes_to_the_same_table_with_any_workers(tiny_run, t
         wait_for(shards.names, job)
         descendants(job, "ray::Worker")[0].kill()
         wait_for(lambda: len(shards.names()) >= 5, job)
-        family = descendants(job)
-        job.kill()
-    assert_all_end(family)
+        kill_driver(job)
     stamps = {path: path.stat().st_mtime_ns for path in (tmp_path / "ray/shards/sky").glob("0*")}
     assert len(stamps) < 16
     run("skymap", source, *size, "--out", tmp_path / "ray", "--workers", 1)
@@ -115,9 +124,7 @@ def test_a_killed_sweep_resumes_and_records_rejected_and_failed_trials(tmp_path)
     with raysearch(*command) as job:
         first = wait_for(finished, job)[0].with_name("checkpoint.npz")
         assert_on_loopback(job)
-        family = descendants(job)
-        job.kill()
-    assert_all_end(family)
+        kill_driver(job)
     stamp = first.stat().st_mtime_ns
     run(*command)
     assert first.stat().st_mtime_ns == stamp
