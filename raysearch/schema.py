@@ -9,9 +9,7 @@ from raysearch.errors import InputError
 
 
 class Settings(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True
-    )
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True)
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], prefix: str = "") -> Self:

@@ -47,6 +47,4 @@ def skymap(arguments: argparse.Namespace) -> None:
     run, out = folder.locate(arguments.run), folder.locate(arguments.out or arguments.run)
     with options.engine(arguments) as engine:
         summary = map_sky(run, engine, options.given(arguments, "positions", "injections"), out)
-    print(
-        f"Mean p_det {summary['p_det']:.1%} at rho² = {summary['rho_squared']:.1f}. Map: {out.location}/skymap.png"
-    )
+    print(f"Mean p_det {summary['p_det']:.1%} at rho² = {summary['rho_squared']:.1f}. Map: {out.location}/skymap.png")

@@ -26,9 +26,7 @@ def cases(arguments: argparse.Namespace) -> None:
             "Hz": ["{:g} to {:g}".format(*case.freq) for case in CASES.values()],
             "Window": [" x ".join(map(str, case.shape)) for case in CASES.values()],
             "Depth": [f"{case.depth:.1f}" for case in CASES.values()],
-            "Paper p_det %": [
-                f"{100 * PUBLISHED[name].p_det:.1f}" if name in PUBLISHED else "" for name in CASES
-            ],
+            "Paper p_det %": [f"{100 * PUBLISHED[name].p_det:.1f}" if name in PUBLISHED else "" for name in CASES],
         }
     )
 
@@ -41,14 +39,10 @@ def show(arguments: argparse.Namespace) -> None:
     run = folder.locate(arguments.run)
     values = layers.flatten(folder.read_settings(run))
     if run.has(HISTORY_FILE):
-        values |= {
-            f"last_epoch.{key}": column[-1].item() for key, column in run.read_table(HISTORY_FILE).items()
-        }
+        values |= {f"last_epoch.{key}": column[-1].item() for key, column in run.read_table(HISTORY_FILE).items()}
     if run.has(folder.EVALUATION_FILE):
         result = run.read_json(folder.EVALUATION_FILE)
-        values |= {
-            f"result.{key}": value for key, value in result.items() if not isinstance(value, dict | list)
-        }
+        values |= {f"result.{key}": value for key, value in result.items() if not isinstance(value, dict | list)}
     shown = [f"{value:.10g}" if isinstance(value, float) else f"{value!s:.100}" for value in values.values()]
     options.print_table({"Key": list(values), "Value": shown})
 

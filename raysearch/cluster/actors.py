@@ -43,14 +43,13 @@ class ActorPool:
 
     def __init__(self, setup: Callable[[], Any], size: int, *, cpus: int, gpus: int = 0, ahead: int) -> None:
         """Each map works at most `ahead` shards an actor ahead of its consumer."""
-        self._start = lambda: [
-            Worker.options(num_cpus=cpus, num_gpus=gpus).remote(setup) for _ in range(size)
-        ]  # type: ignore[attr-defined]
+        self._setup, self._size = setup, size
+        self._kind = Worker.options(num_cpus=cpus, num_gpus=gpus)  # type: ignore[attr-defined]
         self._actors: list[Any] = []
         self._ahead = ahead * size
 
     def start(self) -> None:
-        self._actors = self._actors or self._start()
+        self._actors = self._actors or [self._kind.remote(self._setup) for _ in range(self._size)]
 
     def close(self) -> None:
         for actor in self._actors:

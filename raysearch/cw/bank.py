@@ -28,9 +28,7 @@ class BlockRecipe:
     index: int
 
     def __call__(self) -> Block:
-        params = prior.draw(
-            self.case, streams.generator(self.seed, f"{self.split}/bank", self.index), BLOCK_SIZE
-        )
+        params = prior.draw(self.case, streams.generator(self.seed, f"{self.split}/bank", self.index), BLOCK_SIZE)
         return signals.strips(self.case, params).trimmed(strip_width(self.case)), params
 
 

@@ -58,9 +58,7 @@ def _benchmark(name: str) -> Case:
         frequencies: dict[str, Any] = {"freq": (20, 1000), "test_depths": depth_curve(search)}
     else:
         frequencies = {"freq": (float(band), float(band) + 0.05)}
-    return Case(
-        name=name, window_band=824 / 21600, depth=PUBLISHED[name].depth, **frequencies, **_SEARCHES[search]
-    )
+    return Case(name=name, window_band=824 / 21600, depth=PUBLISHED[name].depth, **frequencies, **_SEARCHES[search])
 
 
 def _short(name: str) -> Case:

@@ -45,9 +45,7 @@ def allocate(case: Case, n: int) -> np.ndarray:
         raise InputError(f"the number of windows must be a whole number, 0 or more (got {n!r})")
     needed, memory = 4 * n * math.prod(case.shape), psutil.virtual_memory().total
     if needed > memory:
-        raise InputError(
-            f"{n:,} windows need {needed / 1e9:,.0f} GB, and this machine has {memory / 1e9:.0f} GB"
-        )
+        raise InputError(f"{n:,} windows need {needed / 1e9:,.0f} GB, and this machine has {memory / 1e9:.0f} GB")
     return np.zeros((n, *case.shape), np.float32)
 
 

@@ -96,18 +96,14 @@ def _amplitude(params: Params) -> np.ndarray:
     cos, sin = np.cos(2 * params["psi"]), np.sin(2 * params["psi"])
     of_patterns = np.array([plus * cos + 1j * cross * sin, plus * sin - 1j * cross * cos])
     of_patterns *= np.exp(1j * params["phi0"]) / params["depth"]
-    return np.einsum(
-        "pn,npi->ni", of_patterns, geometry.antenna_coefficients(params["alpha"], params["delta"])
-    )
+    return np.einsum("pn,npi->ni", of_patterns, geometry.antenna_coefficients(params["alpha"], params["delta"]))
 
 
 def _samples_per_segment(case: Case, params: Params) -> int:
     """Enough for the fastest signal of the case's prior and of `params`."""
 
     def drift(freq: Any, f1dot: Any, f2dot: Any) -> float:
-        return np.max(
-            np.multiply(freq, MAX_ACCELERATION) + np.abs(f1dot) + np.abs(f2dot) * case.span, initial=0
-        )
+        return np.max(np.multiply(freq, MAX_ACCELERATION) + np.abs(f1dot) + np.abs(f2dot) * case.span, initial=0)
 
     fastest = max(
         drift(case.freq[1], *case.spin_down_ranges(case.freq[1])),

@@ -18,9 +18,7 @@ class Strips:
         """
         n, detectors, segments, _ = self.values.shape
         if windows.dtype != np.float32 or windows.shape != (n, segments, windows.shape[2], 2 * detectors):
-            raise ValueError(
-                f"strips of shape {self.values.shape} do not fit windows of shape {windows.shape}"
-            )
+            raise ValueError(f"strips of shape {self.values.shape} do not fit windows of shape {windows.shape}")
         starts = self.offsets - np.broadcast_to(first_bin, n).astype(np.int64)[:, None, None]
         _add(self.values, starts, np.broadcast_to(scale, n).astype(np.float32), windows.view(np.complex64))
 
@@ -34,6 +32,6 @@ class Strips:
 def _add(values: np.ndarray, starts: np.ndarray, scale: np.ndarray, windows: np.ndarray) -> None:
     width, bins = values.shape[3], windows.shape[2]
     for i, detector, segment in np.ndindex(starts.shape):
-        start = starts[i, detector, segment]
+        start = int(starts[i, detector, segment])
         for k in range(max(0, -start), min(width, bins - start)):
             windows[i, segment, start + k, detector] += scale[i] * values[i, detector, segment, k]

@@ -16,9 +16,7 @@ Params = dict[str, np.ndarray]
 _STEP = 3600.0  # s; resolves the daily Doppler swing to 1 %
 
 
-def detector_frequency(
-    observation: Observation, params: Mapping[str, np.ndarray], times: np.ndarray
-) -> np.ndarray:
+def detector_frequency(observation: Observation, params: Mapping[str, np.ndarray], times: np.ndarray) -> np.ndarray:
     """Frequency in Hz, [n, detector, time], at `times` (s after the start)."""
     return _frequency(geometry.sample(observation, times), times, params)
 
@@ -43,9 +41,7 @@ def widest_sweep(
     from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
     grid = itertools.product(np.linspace(0, math.tau, 24, endpoint=False), np.linspace(-0.4, 0.4, 3))
-    corners = [
-        (*place, *spin) for place in ([sky] if sky else grid) for spin in itertools.product(f1dot, f2dot)
-    ]
+    corners = [(*place, *spin) for place in ([sky] if sky else grid) for spin in itertools.product(f1dot, f2dot)]
     params = dict(zip(("alpha", "delta", "f1dot", "f2dot"), np.unique(corners, axis=0).T, strict=True))
     params["freq"] = np.full_like(params["alpha"], freq)
     times, sampled = _hourly(observation)
@@ -66,6 +62,4 @@ def _frequency(sampled: geometry.Geometry, times: np.ndarray, params: Mapping[st
     direction = geometry.unit_vector(params["alpha"], params["delta"])
     freq, f1dot, f2dot = (params[key][:, None, None] for key in ("freq", "f1dot", "f2dot"))
     arrival = times + np.tensordot(direction, sampled.position, (1, 2))
-    return (freq + arrival * (f1dot + arrival * f2dot / 2)) * (
-        1 + np.tensordot(direction, sampled.velocity, (1, 2))
-    )
+    return (freq + arrival * (f1dot + arrival * f2dot / 2)) * (1 + np.tensordot(direction, sampled.velocity, (1, 2)))

@@ -109,9 +109,7 @@ class Folder:
             raise InputError(f"{self.location}/{name} is damaged: {error}") from None
         return {key: table[key].to_numpy() for key in table.column_names}
 
-    def write_table(
-        self, name: str, columns: Mapping[str, Any], metadata: Mapping[str, str] | None = None
-    ) -> None:
+    def write_table(self, name: str, columns: Mapping[str, Any], metadata: Mapping[str, str] | None = None) -> None:
         """Store columns as Parquet."""
         stored = io.BytesIO()
         pq.write_table(pa.table(dict(columns), metadata=metadata), stored)

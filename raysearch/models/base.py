@@ -50,9 +50,7 @@ class Detector(abc.ABC):
         first_bins = _first_bins(first_bin, len(windows))
         scores = self._score(windows, first_bins) if len(windows) else np.empty(0, np.float32)
         if not np.isfinite(scores).all():
-            raise RunError(
-                "the model gave a non-finite statistic: are the windows whitened to unit variance?"
-            )
+            raise RunError("the model gave a non-finite statistic: are the windows whitened to unit variance?")
         return scores
 
     def slide(self, band: np.ndarray, first_bin: int) -> np.ndarray:
@@ -87,9 +85,7 @@ class Detector(abc.ABC):
         band = _finite(band)
         segments, bins, channels = self.case.shape
         if band.ndim != 3 or band.shape[::2] != (segments, channels) or band.shape[1] < bins:
-            raise InputError(
-                f"a band must have shape ({segments}, {bins} or more, {channels}), not {band.shape}"
-            )
+            raise InputError(f"a band must have shape ({segments}, {bins} or more, {channels}), not {band.shape}")
         return band
 
     @abc.abstractmethod
@@ -152,9 +148,7 @@ def _finite(values: np.ndarray) -> np.ndarray:
         raise InputError("windows are real: give each detector's real and imaginary part as two channels")
     values = np.asarray(values, np.float32)
     if not np.isfinite(values).all():
-        raise InputError(
-            f"the data hold NaN or infinity, first at {np.argwhere(~np.isfinite(values))[0].tolist()}"
-        )
+        raise InputError(f"the data hold NaN or infinity, first at {np.argwhere(~np.isfinite(values))[0].tolist()}")
     return values
 
 

@@ -71,9 +71,7 @@ def record(folder: Folder, settings: Settings, name: str = SETTINGS_FILE) -> Non
     changed = [key for key in {**before, **now} if before.get(key) != now.get(key)]
     if changed:
         listed = [f"{key} was {before.get(key)!s:.60}, is now {now.get(key)!s:.60}" for key in changed[:8]]
-        raise InputError(
-            f"{folder.location} holds work with other settings: {'; '.join(listed)}. Choose another --out"
-        )
+        raise InputError(f"{folder.location} holds work with other settings: {'; '.join(listed)}. Choose another --out")
 
 
 def read_settings(folder: Folder, name: str = SETTINGS_FILE) -> dict[str, Any]:

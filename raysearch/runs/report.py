@@ -26,9 +26,7 @@ def write(folder: Folder, title: str, sections: Sequence[Section]) -> None:
 
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
     environment.filters |= {
-        "image": lambda figure: base64.b64encode(
-            figure if isinstance(figure, bytes) else png(figure)
-        ).decode(),
+        "image": lambda figure: base64.b64encode(figure if isinstance(figure, bytes) else png(figure)).decode(),
         "rows": lambda table: zip(*table.values(), strict=True),
         "cell": cell,
     }
@@ -45,9 +43,7 @@ def settings_section(folder: Folder) -> Section:
     )
 
 
-def figure(
-    width: float = 6.4, height: float = 4, rows: int = 1, columns: int = 1, **options: Any
-) -> tuple[Any, Any]:
+def figure(width: float = 6.4, height: float = 4, rows: int = 1, columns: int = 1, **options: Any) -> tuple[Any, Any]:
     """A figure and its axes, in inches, without pyplot's global state."""
     from matplotlib.figure import Figure
 

@@ -105,7 +105,8 @@ def _describe_frequencies(result: Mapping[str, Any]) -> str:
 
 def _threshold(result: Mapping[str, Any]) -> Section:
     text = (
-        f"The threshold is {result['threshold']:.4g} ({result['threshold_low']:.4g} to {result['threshold_high']:.4g}), "
+        f"The threshold is {result['threshold']:.4g} "
+        f"({result['threshold_low']:.4g} to {result['threshold_high']:.4g}), "
         f"by {result['threshold_method']}, from {result['noise_windows']:,} half-overlapping windows on "
         f"{result['noise_band']:.0f} Hz of noise. Of those, {result['false_alarm_per_window']:.3%} exceed it. "
         "Every interval here includes its error."

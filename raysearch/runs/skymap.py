@@ -37,17 +37,13 @@ class _Identity(SkymapSettings):
     threshold: float
 
 
-def map_sky(
-    run: Folder, engine: Engine, changes: Mapping[str, Any], out: Folder | None = None
-) -> dict[str, Any]:
+def map_sky(run: Folder, engine: Engine, changes: Mapping[str, Any], out: Folder | None = None) -> dict[str, Any]:
     """Write skymap.parquet, .fits and .png, and the report. Returns what skymap.json holds."""
     trained_with, evaluation, out = trained.trained_settings(run), trained.evaluation(run), out or run
     case = trained_with.test_case
     settings = layers.resolve(SkymapSettings, {"seed": trained_with.test_seed}, changes)
     digest = hashlib.sha256(run.read_bytes(MODEL_FILE)).hexdigest()
-    identity = _Identity(
-        **dict(settings), model_sha256=digest, case=case.name, threshold=evaluation["threshold"]
-    )
+    identity = _Identity(**dict(settings), model_sha256=digest, case=case.name, threshold=evaluation["threshold"])
     with run_folder.claim(out, identity, "skymap.yaml"), tracking.mirror(out):
         if not out.has("skymap.parquet"):
             _measure(SkyStudy(case, identity.threshold, settings.seed), settings, run, engine, out)
@@ -73,9 +69,7 @@ def _measure(study: SkyStudy, settings: SkymapSettings, run: Folder, engine: Eng
         power = out.read_json("skymap.json")["rho_squared"]
         log.info("Injecting at rho² = %.1f", power)
         table = study.measure(power, settings.positions, settings.injections, pool, out / "shards" / "sky")
-    out.write_table(
-        "skymap.parquet", table, {"rho_squared": str(power), "frame": "equatorial J2000, radians"}
-    )
+    out.write_table("skymap.parquet", table, {"rho_squared": str(power), "frame": "equatorial J2000, radians"})
 
 
 def _fits(healpix: np.ndarray, rho_squared: float) -> bytes:
@@ -84,7 +78,5 @@ def _fits(healpix: np.ndarray, rho_squared: float) -> bytes:
 
     with tempfile.TemporaryDirectory() as scratch:
         path, header = Path(scratch, "skymap.fits"), [("RHO2", rho_squared, "power of the injected signals")]
-        healpy.write_map(
-            path, healpix, coord="C", column_names=["P_DET"], dtype=np.float32, extra_header=header
-        )
+        healpy.write_map(path, healpix, coord="C", column_names=["P_DET"], dtype=np.float32, extra_header=header)
         return path.read_bytes()

@@ -51,9 +51,7 @@ class WindowTask(Task):
 
         rate = thresholds.false_alarm_in(settings.case.band, settings.evaluation.false_alarm)
         threshold = thresholds.from_independent(scores("validation/noise", settings.validation.noise), rate)
-        splits = {"val_p_det": "validation/signals"} | (
-            {"train_p_det": "train/signals"} if settings.bank_size else {}
-        )
+        splits = {"val_p_det": "validation/signals"} | ({"train_p_det": "train/signals"} if settings.bank_size else {})
         metrics: dict[str, float] = {}
         for name, split in splits.items():
             metrics |= efficiency.p_det(scores(split, settings.validation.signals), threshold).fields(name)
@@ -87,9 +85,9 @@ class WindowSource:
         if split == "validation":
             return settings.model.examples(case, self._validation_bank, rng, size, 1)
         if split == "validation/signals":
-            windows, params = injections.Injections(
-                case, settings.validation.signals, settings.seed, split
-            ).block(index)
+            windows, params = injections.Injections(case, settings.validation.signals, settings.seed, split).block(
+                index
+            )
             return windows, params["first_bin"]
         windows = noise(case, rng, size)
         if split == "train/signals":

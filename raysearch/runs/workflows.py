@@ -40,9 +40,7 @@ def evaluate(
         changes["case"] = None if case == settings.case else case
     if changes.get("seed") == settings.test_seed:
         del changes["seed"]
-    settings = layers.resolve(
-        RunSettings, dict(settings), {"evaluation": dict(settings.evaluation) | changes}
-    )
+    settings = layers.resolve(RunSettings, dict(settings), {"evaluation": dict(settings.evaluation) | changes})
     settings.check()
     out = out or run
     with run_folder.claim(out, settings):

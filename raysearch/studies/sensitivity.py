@@ -35,9 +35,7 @@ class Study:
         return noise_scores.Plan(self.case, self.noise_band, self.seed)
 
     def noise(self, label: str = "noise") -> np.ndarray:
-        return noise_scores.measure(
-            replace(self.noise_plan, split=f"test/{label}"), self.pool, self.folder / label
-        )
+        return noise_scores.measure(replace(self.noise_plan, split=f"test/{label}"), self.pool, self.folder / label)
 
     def threshold(self, noise: np.ndarray) -> thresholds.Threshold:
         return thresholds.from_sliding(noise, self.noise_plan.band, self.false_alarm)
@@ -72,9 +70,7 @@ class Study:
             found = efficiency.crossing(depths, points, level)
             result |= found.fields(name) if found else {name: None}
         reference = matched_filter.p_det(self.case, DEPTH_FACTORS)
-        return result | {
-            "depth_curve": {"depth": depths, **efficiency.columns(points), "matched_filter": reference}
-        }
+        return result | {"depth_curve": {"depth": depths, **efficiency.columns(points), "matched_filter": reference}}
 
     def roc(self, noise: np.ndarray, signals: Table) -> dict[str, Any]:
         """p_det at each false-alarm probability for which the noise suffices."""
@@ -84,9 +80,7 @@ class Study:
                 found[false_alarm] = replace(self, false_alarm=false_alarm).threshold(noise)
         points = [efficiency.p_det(signals["statistic"], threshold) for threshold in found.values()]
         methods = [threshold.method for threshold in found.values()]
-        return {
-            "roc": {"false_alarm": list(found), **efficiency.columns(points), "threshold_method": methods}
-        }
+        return {"roc": {"false_alarm": list(found), **efficiency.columns(points), "threshold_method": methods}}
 
     def against_frequency(self, threshold: thresholds.Threshold, count: int) -> dict[str, Any]:
         """p_det from 20 to 1000 Hz at depths that follow Weave's; their mean is the broadband figure."""

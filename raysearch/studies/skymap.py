@@ -24,9 +24,7 @@ class SkyStudy:
     threshold: float
     seed: int
 
-    def detections(
-        self, detector: Detector, rho_squared: float, rng: np.random.Generator, n: int, **sky: float
-    ) -> int:
+    def detections(self, detector: Detector, rho_squared: float, rng: np.random.Generator, n: int, **sky: float) -> int:
         """How many of `n` signals of the prior, each scaled to `rho_squared`, are detected."""
         params = prior.draw(self.case, rng, n, **sky)
         params["depth"] = params["depth"] * np.sqrt(signals.rho_squared(self.case, params) / rho_squared)
@@ -56,31 +54,22 @@ class SkyStudy:
     def _calibrate(self, rho_squared: float, size: int, detector: Detector, block: int) -> int:
         return self.detections(detector, rho_squared, streams.generator(self.seed, "sky/power", block), size)
 
-    def measure(
-        self, rho_squared: float, positions: int, count: int, pool: parallel.Pool, folder: Folder
-    ) -> Table:
+    def measure(self, rho_squared: float, positions: int, count: int, pool: parallel.Pool, folder: Folder) -> Table:
         """`alpha`, `delta`, `injections` and `detected` for `positions` points, evenly spread over the sky."""
-        per_shard = int(
-            np.clip(_SHARD_VALUES // (count * math.prod(self.case.shape)), 1, math.ceil(positions / 16))
-        )
+        per_shard = int(np.clip(_SHARD_VALUES // (count * math.prod(self.case.shape)), 1, math.ceil(positions / 16)))
         work = functools.partial(self._count, rho_squared, positions, count)
         shards = parallel.stored_map(pool, work, parallel.ranges(positions, per_shard), folder)
         detected = np.concatenate([shard["detected"] for shard in shards])
         alpha, delta = even_sky(np.arange(positions), positions)
         return {"alpha": alpha, "delta": delta, "injections": np.full(positions, count), "detected": detected}
 
-    def _count(
-        self, rho_squared: float, positions: int, count: int, detector: Detector, shard: range
-    ) -> Table:
+    def _count(self, rho_squared: float, positions: int, count: int, detector: Detector, shard: range) -> Table:
         parts = parallel.ranges(count, injections.block_size(self.case))
         detected = []
         for index, alpha, delta in zip(shard, *even_sky(np.array(shard), positions), strict=True):
             rng = streams.generator(self.seed, "sky/map", index)
             detected.append(
-                sum(
-                    self.detections(detector, rho_squared, rng, len(part), alpha=alpha, delta=delta)
-                    for part in parts
-                )
+                sum(self.detections(detector, rho_squared, rng, len(part), alpha=alpha, delta=delta) for part in parts)
             )
         return {"detected": np.array(detected)}
 

@@ -44,9 +44,7 @@ class TrainingSettings(Settings):
         share, rest = divmod(self.batch_size, workers)
         if rest or not share:
             raise InputError(f"training.batch_size {self.batch_size} cannot be split over {workers} workers")
-        return next(
-            n for n in range(1, share + 1) if share % n == 0 and share // n <= (self.micro_batch or share)
-        )
+        return next(n for n in range(1, share + 1) if share % n == 0 and share // n <= (self.micro_batch or share))
 
     def rate(self, step: int) -> float:
         """The learning rate of a step, counted from 0."""

@@ -79,7 +79,7 @@ def _budget(base: RunSettings) -> dict[str, Any]:
 def _axes(space: Mapping[str, Any], base: RunSettings, prefix: str = "") -> dict[str, Any]:
     """The axes by their full dotted names. The section may be left out of a name, as in `segment_duration`."""
     known = layers.flatten(base.model_dump())
-    axes = {}
+    axes: dict[str, Any] = {}
     for key, values in space.items():
         if isinstance(values, Mapping) and not {"low", "high"} & values.keys():
             axes |= _axes(values, base, f"{prefix}{key}.")
