@@ -3,7 +3,6 @@
 python benchmarks/compact.py RUN speed        # beside the paper's large-kernel network, on one thread
 python benchmarks/compact.py RUN frequency
 python benchmarks/compact.py RUN choices      # validation p_det with one choice changed at a time
-python benchmarks/compact.py RUN random       # and after training from random weights
 """
 
 import argparse
@@ -18,7 +17,6 @@ from tabulate import tabulate
 import raysearch
 from raysearch import streams
 from raysearch.cw import noise, prior, signals, tracks
-from raysearch.cw.bank import Bank
 from raysearch.cw.catalogue import PAPER_FALSE_ALARM
 from raysearch.models import networks
 from raysearch.models.compact.settings import CompactSettings
@@ -37,29 +35,27 @@ CHOICES: dict[str, dict[str, Any]] = {
 }
 
 
-def cpu_ms(work: Callable[[], Any], repeats: int) -> float:
-    """The median CPU time of `work`, after a first call that compiles it."""
+def cpu_ms(work: Callable[[], Any]) -> float:
+    started = time.process_time()
     work()
-    times = []
-    for _ in range(repeats):
-        started = time.process_time()
-        work()
-        times.append(time.process_time() - started)
-    return 1e3 * float(np.median(times))
+    return 1e3 * (time.process_time() - started)
 
 
 def speed(detector: Any) -> list[dict[str, Any]]:
     case, rng = detector.case, streams.generator(0, "benchmark")
     paper = resolve_run({"case": case.name, "model": "large-kernel", "preset": "paper"}).model
     large = paper.detector(case, paper.build(case))
-    windows, band = noise.noise(case, rng, 3), noise.noise(case, rng, 1, 26 * case.bins)[0]
+    windows, band = noise.noise(case, rng, 12), noise.noise(case, rng, 1, 26 * case.bins)[0]
     slid = len(detector.window_starts(band.shape[1]))
-    times = {
-        "compact, score": cpu_ms(lambda: detector.score(windows, 0), 30) / len(windows),
-        "compact, slide over 1 Hz": cpu_ms(lambda: detector.slide(band, 0), 5) / slid,
-        "large-kernel, score": cpu_ms(lambda: large.score(windows, 0), 5) / len(windows),
+    windows_and_work = {
+        "compact, score": (12, lambda: detector.score(windows, 0)),
+        "compact, slide over 1 Hz": (slid, lambda: detector.slide(band, 0)),
+        "large-kernel, score": (6, lambda: large.score(windows[:6], 0)),
     }
-    return [{"what": name, "CPU-ms a window": round(ms, 1)} for name, ms in times.items()]
+    # They take turns, so that all meet the same load. The first round compiles.
+    rounds = [[cpu_ms(work) / count for count, work in windows_and_work.values()] for _ in range(10)]
+    times = np.median(rounds[1:], axis=0).round(1)
+    return [{"what": name, "CPU-ms a window": ms} for name, ms in zip(windows_and_work, times, strict=True)]
 
 
 def frequency(detector: Any) -> list[dict[str, Any]]:
@@ -98,24 +94,8 @@ def choices(detector: Any) -> list[dict[str, Any]]:
     return [validation_row("trained", case, CompactSettings(), detector.network), *rows]
 
 
-def random(detector: Any) -> list[dict[str, Any]]:
-    """The laptop preset's training, with only the layout and the filters' drifts taken from physics."""
-    keras, case = networks.import_keras(), detector.case
-    run = resolve_run({"case": case.name, "model": "compact"})
-    keras.utils.set_random_seed(0)
-    network, bank = type(detector.network)(detector.network.layout), Bank.build(case, 0, run.bank_size)
-    network.scan.drift.assign(detector.network.scan.drift)
-    network.centre_on(noise.noise(case, streams.generator(0, "train"), 4, run.model.crop_bins(case)))
-    network.compile(keras.optimizers.Adam(), run.model.loss(), jit_compile=True)
-    for step in range(run.training.steps):
-        network.optimizer.learning_rate = run.training.rate(step)
-        rng = streams.generator(0, "train", step)
-        network.train_on_batch(*run.model.examples(case, bank, rng, run.training.batch_size, 0))
-    return [validation_row("random start, trained", case, run.model, network)]
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, frequency, choices, random)}
+    parts = {part.__name__: part for part in (speed, frequency, choices)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("run")
     parser.add_argument("parts", nargs="+", choices=parts)

@@ -124,8 +124,10 @@ class TrackLayer(keras.Layer):
             weights, spectrum, drift = arguments
             taps = [spectrum[..., start : start + samples] for start in range(0, 2 * reach + 1, SCAN_OVERSAMPLING)]
             outputs = ops.matmul(weights, ops.concatenate(taps, axis=1))
-            power = ops.sum(ops.square(ops.reshape(outputs, (-1, 4, layout.filters * samples))), axis=1)
-            index = ops.mod(drift[:, None] + ops.arange(-margin, samples + margin, dtype="int32"), samples)
+            parts = ops.unstack(ops.reshape(outputs, (-1, 4, layout.filters * samples)), axis=1)
+            power = sum(ops.square(part) for part in parts)
+            index = ops.mod(drift[:, None], samples) + np.arange(-margin, samples + margin, dtype=np.int32) % samples
+            index = ops.where(index < samples, index, index - samples)  # cheaper than a remainder
             return ops.take(power, index + samples * ops.arange(layout.filters, dtype="int32")[:, None], axis=1)
 
         # A stretch at a time keeps the filters' outputs in the CPU's cache.
