@@ -50,7 +50,12 @@ class CompactNetwork(keras.Model):
 
     def centre_on(self, noise: np.ndarray) -> None:
         """Set the biases from a few crops of noise, so that training need not bend other weights to do it."""
-        logits = ops.convert_to_numpy(self(noise))
+        run = self.call
+        if keras.backend.backend() == "jax":  # which would otherwise compile every slice of the fan by itself
+            import jax
+
+            run = jax.jit(run)
+        logits = ops.convert_to_numpy(run(ops.convert_to_tensor(noise)))
         self.bias.assign_add((NOISE_LOGIT - np.median(logits, axis=0)) / BIAS_RATE)
 
     def call(self, windows: Tensor) -> Tensor:
