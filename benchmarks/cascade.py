@@ -1,7 +1,7 @@
 """The cascade's sensitivity, cost and parameter errors on all 14 cases. About 80 CPU-minutes; resumable.
 
 python benchmarks/cascade.py --work /tmp/cascade [ROW ...]    # measure; each row goes into the results file
-python benchmarks/cascade_tables.py                           # print that file as tables
+python benchmarks/cascade_tables.py                           # rewrite the tables in the docs
 """
 
 import argparse

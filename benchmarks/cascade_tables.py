@@ -1,12 +1,19 @@
-"""Print what benchmarks/cascade.py measured as Markdown tables."""
+"""Rewrite the cascade's tables in a Markdown page from what benchmarks/cascade.py measured.
+
+python benchmarks/cascade_tables.py [docs/measurements.md]
+"""
 
 import json
+import re
+import sys
+from pathlib import Path
 
-from cascade import RESULTS
 from tabulate import tabulate
 
 from raysearch.cw.catalogue import PUBLISHED
 
+RESULTS = Path(__file__).parent / "results" / "cascade.json"
+PAGE = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[1] / "docs" / "measurements.md"
 COUNTS = ("cpu_ms", "signals", "noise_windows", "training_cpu_s")
 
 
@@ -14,21 +21,31 @@ def p_det(row: dict) -> str:
     return "{:.1f} ({:.1f} to {:.1f})".format(*(100 * row[key] for key in ("p_det", "p_det_low", "p_det_high")))
 
 
-def show(rows: list[list], *headers: str) -> None:
-    print(tabulate(rows, headers, "github", disable_numparse=True), end="\n\n")
+def rewrite(name: str, rows: list[list], *headers: str) -> None:
+    """Replace what lies between the page's two marks of that name."""
+    mark = f"<!-- cascade {name} -->"
+    table = tabulate(rows, headers, "github", disable_numparse=True) if rows else "Not yet measured."
+    text, found = re.subn(f"{mark}.*{mark}", f"{mark}\n\n{table}\n\n{mark}", PAGE.read_text(), flags=re.DOTALL)
+    if not found:
+        sys.exit(f"{PAGE} has no pair of {mark}")
+    PAGE.write_text(text)
 
 
 if __name__ == "__main__":
     results = json.loads(RESULTS.read_text())
     cases = {name: results[name] for name in PUBLISHED if name in results}
-    show(
+    missing = [name for name in PUBLISHED if name not in results]
+    rewrite(
+        "sensitivity",
         [
             [name, f"{100 * PUBLISHED[name].p_det:.1f}", 90, p_det(row), *(round(row[key]) for key in COUNTS)]
             for name, row in cases.items()
-        ],
+        ]
+        + [[name, f"{100 * PUBLISHED[name].p_det:.1f}", 90, "not yet measured"] for name in missing],
         *("Case", "Paper %", "Weave %", "Cascade %", "CPU-ms a window", "Signals", "Noise windows", "Training CPU-s"),
     )
-    show(
+    rewrite(
+        "errors",
         [
             [name, *("{:.1e} / {:.1e}".format(*pair) if pair[1] > 0 else "fixed" for pair in row["errors"].values())]
             for name, row in cases.items()
@@ -37,11 +54,13 @@ if __name__ == "__main__":
     )
     curves = [row for row in results.values() if row["case"] in ("allsky-20", "allsky-1000") and not row["lal"]]
     curves.sort(key=lambda row: (len(row["case"]), row["effort"]))
-    show(
+    rewrite(
+        "effort",
         [[row["case"], f"{row['effort']:g}", p_det(row), round(row["cpu_ms"]), row["signals"]] for row in curves],
         *("Case", "Effort", "p_det %", "CPU-ms a window", "Signals"),
     )
-    show(
+    rewrite(
+        "lal",
         [[row["case"], p_det(results[row["case"]]), p_det(row)] for row in results.values() if row["lal"]],
         *("Case", "Direct model's signals, %", "LAL's signals, %"),
     )
