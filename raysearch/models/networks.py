@@ -1,5 +1,6 @@
 """Running, saving and loading Keras networks."""
 
+import logging
 import math
 import os
 import tempfile
@@ -25,6 +26,8 @@ def import_keras() -> Any:
         os.environ.setdefault(key, value)
     import keras
 
+    # TensorFlow mistakes several networks in one process for needless retracing.
+    logging.getLogger("tensorflow").setLevel(logging.ERROR)
     return keras
 
 

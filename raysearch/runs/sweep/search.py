@@ -21,6 +21,7 @@ from raysearch.training.task import Task
 log = logging.getLogger(__name__)
 
 METRIC = "val_p_det"
+_FAILURE_FILE = ".failure.json"
 _PROPOSALS = 500  # without a new, possible point before the space counts as exhausted
 
 
@@ -62,11 +63,11 @@ class Trial:
         return {key: column[history["best"]][0].item() for key, column in history.items()}
 
     def attempt(self, train: Callable[[Task, Folder], None]) -> None:
-        """Train, recording a failure instead of raising it."""
+        """Train, noting a failure instead of raising it. It counts only once the driver closes the trial."""
         try:
             train(self.task, self.folder)
         except Exception as error:
-            self.end("failed", str(error) or type(error).__name__)
+            self.folder.write_json(_FAILURE_FILE, str(error) or type(error).__name__)
 
 
 class Search:
@@ -104,11 +105,11 @@ class Search:
 
     def close(self, trial: Trial) -> None:
         """Record how a trial ended."""
-        if trial.outcome["status"] == "unfinished":
-            if trial.folder.has(MODEL_FILE):
-                trial.end("stopped" if trial.folder.has(STOP_FILE) else "finished")
-            else:
-                trial.end("failed", "the trial's process died")
+        place = trial.folder
+        if place.has(MODEL_FILE):
+            trial.end("stopped" if place.has(STOP_FILE) else "finished")
+        else:
+            trial.end("failed", place.read_json(_FAILURE_FILE) if place.has(_FAILURE_FILE) else "its process died")
         detail = trial.outcome["cause"] or f"validation p_det {trial.best[METRIC]:.1%}"
         log.info("Trial %s %s: %s", trial.folder.name, trial.outcome["status"], detail)
 

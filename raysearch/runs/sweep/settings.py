@@ -70,7 +70,7 @@ def _budget(base: RunSettings) -> dict[str, Any]:
     # Fixing the band keeps windows, and so false alarms, comparable when the segment duration changes.
     budget: dict[str, Any] = {"case": {"window_band": base.case.band}}
     if base.preset == "laptop":
-        budget["training"] = {"steps_per_epoch": max(1, base.training.steps_per_epoch // 3)}
+        budget["training"] = {"steps_per_epoch": max(1, base.training.steps_per_epoch // 5)}
     if not base.validation.signals:  # trials are compared by p_det
         budget["validation"] = {"signals": 256, "noise": max(128, round(4 / base.case.band))}
     return budget
