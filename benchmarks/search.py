@@ -1,4 +1,4 @@
-"""The search on data like O3a's: false alarms, sensitivity, hardware injections and cost. About 6 CPU-minutes.
+"""The search on data like O3a's: false alarms, sensitivity, hardware injections and cost. About 7 CPU-minutes.
 
 python benchmarks/search.py --data FOLDER --work /tmp/search [conversion] [noise] [hardware]
 

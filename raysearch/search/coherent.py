@@ -42,8 +42,8 @@ def sharpened(stretches: Sequence[Excerpt], guess: dict[str, float], epoch: floa
     case = stretches[0].case
     centre = np.array([guess[key] for key in SOUGHT])
     ranges = np.array([(-np.inf, np.inf), *case.spin_down_ranges(guess["freq"]), *[(-np.inf, np.inf)] * 2])
-    free = (ranges[:, 0] < ranges[:, 1]) & np.array([True, True, True, *[case.sky is None] * 2])
-    axes = _axes(stretches, centre, free, epoch)
+    free = _free(case, centre[0])
+    axes = _axes([each.case for each in stretches], centre, free, epoch)
 
     def place(points: np.ndarray) -> Params:
         values = centre + points @ axes
@@ -63,22 +63,56 @@ def sharpened(stretches: Sequence[Excerpt], guess: dict[str, float], epoch: floa
     inside = [LinearConstraint((axes[:, bounded] / scale).T, *limits)] if bounded.any() else []
     options = {"maxiter": _ROUNDS, "ftol": 1e-7}
     best = minimize(loss_and_slope, np.zeros(len(axes)), jac=True, method="SLSQP", constraints=inside, options=options)
-    if not best.fun < loss_and_slope(np.zeros(len(axes)))[0]:
-        return guess
-    found = place(best.x[None])
+    improved = best.fun < loss_and_slope(np.zeros(len(axes)))[0]
+    found = place(best.x[None] if improved else np.zeros((1, len(axes))))
     return {key: float(np.clip(found[key][0], *limits)) for key, limits in zip(SOUGHT, ranges, strict=True)}
 
 
-def _axes(stretches: Sequence[Excerpt], centre: np.ndarray, free: np.ndarray, epoch: float) -> np.ndarray:
+def common_guess(cases: Sequence[Case], sightings: Params, epoch: float) -> dict[str, float]:
+    """The parameters whose phase is nearest to that of each sighting in its own case; the first is the loudest.
+
+    One stretch's estimate misses the others by too much for 2F to lead the way.
+    """
+    first = np.array([sightings[key][0] for key in SOUGHT])
+    axes = _axes(cases, first, _free(cases[0], first[0]), epoch)
+    roots = []
+    for case in cases:
+        values, vectors = np.linalg.eigh(coordinates.metrics(case.observation, np.array([0, case.span]))[0])
+        roots.append(vectors * np.sqrt(values.clip(0)))
+
+    def offsets(point: np.ndarray) -> np.ndarray:
+        parts = []
+        for row, (case, root) in enumerate(zip(cases, roots, strict=True)):
+            both = {
+                key: np.array([own, sightings[key][row]]) for key, own in zip(SOUGHT, first + point @ axes, strict=True)
+            }
+            points = coordinates.from_physical(case.observation, moved(both, case.start - epoch), first[0])
+            parts.append((points[0] - points[1]) @ root)
+        return np.concatenate(parts)
+
+    best = np.zeros(len(axes))
+    for _ in range(4):  # Gauss-Newton; the phase is nearly linear in the parameters
+        here = offsets(best)
+        slopes = np.column_stack([offsets(best + step) - here for step in _STEP * np.eye(len(axes))]) / _STEP
+        best -= np.linalg.lstsq(slopes, here)[0]
+    return dict(zip(SOUGHT, (first + best @ axes).tolist(), strict=True))
+
+
+def _free(case: Case, freq: float) -> np.ndarray:
+    """Which of `SOUGHT` the prior leaves open."""
+    return np.array([True, *(low < high for low, high in case.spin_down_ranges(freq)), *[case.sky is None] * 2])
+
+
+def _axes(cases: Sequence[Case], centre: np.ndarray, free: np.ndarray, epoch: float) -> np.ndarray:
     """[free parameter, 5]: independent steps that each change the phase by about a radian, or the sky by less."""
-    span = stretches[0].case.span
+    span = cases[0].span
     small = np.diag([1e-3 / span, 1e-3 / span**2, 1e-3 / span**3, 1e-6, 1e-6])[free]
     params = dict(zip(SOUGHT, np.vstack([centre, centre + small]).T, strict=True))
     metric = (small[:, 3:] @ small[:, 3:].T) * 4  # the antenna patterns fix the sky, however short the data
-    for case, _, _ in stretches:
+    for case in cases:
         points = coordinates.from_physical(case.observation, moved(params, case.start - epoch), centre[0])
         own = coordinates.metrics(case.observation, np.array([0, case.span]))[0]
-        metric += (points[1:] - points[0]) @ own @ (points[1:] - points[0]).T / len(stretches)
+        metric += (points[1:] - points[0]) @ own @ (points[1:] - points[0]).T / len(cases)
     norms = np.sqrt(np.diag(metric))
     values, vectors = np.linalg.eigh(metric / np.outer(norms, norms))
     return (vectors / np.sqrt(np.maximum(values, 1e-14))).T / norms @ small

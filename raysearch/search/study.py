@@ -172,13 +172,14 @@ class Study:
         leaders = np.flatnonzero(significant & (seen["reason"] == "") & (seen["source"] == np.arange(len(significant))))
         if "two_f" not in seen or not len(leaders):
             return seen
-        members = np.flatnonzero(np.isin(seen["source"], leaders[:SHARPENED]))
+        members = np.flatnonzero(significant & np.isin(seen["source"], leaders[:SHARPENED]))
         members = members[np.argsort(seen["cell"][members], kind="stable")]
         places = [(int(seen["cell"][row]), seen["low"][row], seen["high"][row]) for row in members]
         excerpts = dict(zip(members, self.pool.map(Searcher.excerpt, places), strict=True))
         for leader in leaders[:SHARPENED]:
-            own = [excerpt for row, excerpt in excerpts.items() if seen["source"][row] == leader]
-            guess = {key: seen[key][leader] for key in coherent.SOUGHT}
+            sighted = np.sort(members[seen["source"][members] == leader])
+            own = [excerpts[row] for row in sighted]
+            guess = coherent.common_guess([each.case for each in own], rows(seen, sighted), self.job.epoch)
             for key, value in coherent.sharpened(own, guess, self.job.epoch).items():
                 seen[key][leader] = value
         return seen
