@@ -18,7 +18,9 @@ def main() -> None:
     names = list(PUBLISHED)
     models = {
         "cascade": json.loads((HERE / "results/cascade.json").read_text()),
-        "compact network": {result["case"]: result for result in (trained.evaluation(Folder(run)) for run in sys.argv[1:])},
+        "compact network": {
+            result["case"]: result for result in (trained.evaluation(Folder(run)) for run in sys.argv[1:])
+        },
     }
     figure, axes = report.figure(8, 3.6)
     axes.axhline(100 * WEAVE_P_DET, color="grey", linestyle="--", label="Weave (matched filter)")

@@ -98,7 +98,7 @@ class TrackBank:
             filters, own = banks.group(self.points[used[:, piece]], metric, step, rounds=2 * self.joint)
             rows[used[:, piece], piece] = len(pieces) + own
             points.append(filters)
-            pieces += [piece] * len(filters)
+            pieces += [int(piece)] * len(filters)
         self._row_piece, self._row_points = np.array(pieces, np.int32), np.concatenate(points)
         return rows
 
