@@ -1,7 +1,7 @@
 """The cascade's sensitivity, cost and parameter errors on all 14 cases. About 80 CPU-minutes; resumable.
 
-python benchmarks/cascade.py --work /tmp/cascade [ROW ...]    # measure; each row goes into the results file
-python benchmarks/cascade_tables.py                           # rewrite the tables in the docs
+python -m benchmarks.cascade --work /tmp/cascade [ROW ...]    # measure; each row goes into the results file
+python -m benchmarks.cascade_tables                           # rewrite the tables in the docs
 """
 
 import argparse
@@ -13,13 +13,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from raysearch import streams
-from raysearch.cw import coordinates, geometry, noise, prior, reference, signals
+from raysearch.cluster.actors import limit_threads
+from raysearch.cw import coordinates, geometry, noise, prior, reference, series, signals
 from raysearch.cw.catalogue import PAPER_FALSE_ALARM, PUBLISHED, get_case
 from raysearch.formats.folder import Folder, Table, join_tables
 from raysearch.models.base import Detector
+from raysearch.models.cascade import estimates, stages
 from raysearch.models.cascade.detector import CascadeDetector
 from raysearch.parallel import LocalPool, stored_map
 from raysearch.runs.engine import LocalEngine
@@ -45,25 +46,23 @@ class Row:
     lal: bool = False  # whether LAL makes the signals
 
 
-ROWS = {name: Row(name, 8) for name in PUBLISHED if not name.startswith("allsky")}
+ROWS = {name: Row(name, 20) for name in PUBLISHED if not name.startswith("allsky")}
 ROWS |= {
-    "casa-200": Row("casa-200", 12),
-    "g347-1000": Row("g347-1000", 12),
     "g347-20": Row("g347-20", 120),  # enough noise to count false alarms, as a check on the tail fit
     "allsky-20": Row("allsky-20", 20),
     "allsky-100": Row("allsky-100", 8),
-    "allsky-200": Row("allsky-200", 4),
+    "allsky-200": Row("allsky-200", 6),
     "allsky-500": Row("allsky-500", 4),
     "allsky-1000": Row("allsky-1000", 6),
     "allsky-broadband": Row("allsky-broadband", len(BROADBAND_NOISE)),
     "allsky-20 lal": Row("allsky-20", 20, lal=True),
-    "g347-1000 lal": Row("g347-1000", 12, lal=True),
+    "g347-1000 lal": Row("g347-1000", 20, lal=True),
     "allsky-20 effort 0.05": Row("allsky-20", 10, effort=0.05),
     "allsky-20 effort 0.25": Row("allsky-20", 10, effort=0.25),
     "allsky-20 effort 3": Row("allsky-20", 6, 500, effort=3),
     "allsky-1000 effort 0.05": Row("allsky-1000", 6, 500, effort=0.05),
     "allsky-1000 effort 0.25": Row("allsky-1000", 6, 500, effort=0.25),
-    "allsky-1000 effort 3": Row("allsky-1000", 3, 200, effort=3),
+    "allsky-1000 effort 3": Row("allsky-1000", 3, 250, effort=3),
 }
 
 
@@ -83,8 +82,18 @@ def search(detector: CascadeDetector, windows: Any, first_bins: np.ndarray) -> T
     for window, first_bin in zip(windows, first_bins, strict=True):
         detector.matched.plan((first_bin + detector.case.bins / 2) / detector.case.segment_duration)
         started = time.process_time()
-        rows.append(detector.loudest(window, int(first_bin)) | {"seconds": time.process_time() - started})
+        found = detector.finalists(window, int(first_bin))
+        best = {key: column[found["statistic"].argmax()] for key, column in found.items()}
+        rows.append(best | {"plain": found["two_f"].max(), "seconds": time.process_time() - started})
     return {key: np.array([row[key] for row in rows]) for key in rows[0]}
+
+
+def ideal_two_f(detector: CascadeDetector, window: np.ndarray, params: Table) -> float:
+    """What a search that loses nothing finds: the peak of 2F next to the true parameters."""
+    case, heterodyne = detector.case, params["first_bin"][0] / detector.case.segment_duration
+    point = coordinates.from_physical(case.observation, params, heterodyne).astype(np.float32)
+    plan = detector.matched.plan(heterodyne + case.band / 2)
+    return estimates.estimate(series.to_series(window), point, plan, heterodyne, stages.backend("numba")).two_f[0]
 
 
 def noise_shard(detector: CascadeDetector, index: int) -> Table:
@@ -106,7 +115,10 @@ def signal_shard(row: Row, detector: CascadeDetector, index: int) -> Table:
     freq = np.interp(places, (0, 1), case.freq)
     params = prior.draw(case, rng, SIGNALS_A_SHARD, freq=freq, depth=case.test_depth(freq))
     windows = (reference.lal_windows if row.lal else signals.signal_windows)(case, params)
-    found = search(detector, windows + noise.noise(case, rng, SIGNALS_A_SHARD), params["first_bin"])
+    windows += noise.noise(case, rng, SIGNALS_A_SHARD)
+    found = search(detector, windows, params["first_bin"])
+    each = [{key: column[i : i + 1] for key, column in params.items()} for i in range(SIGNALS_A_SHARD)]
+    found["ideal"] = np.array([ideal_two_f(detector, *pair) for pair in zip(windows, each, strict=True)])
     return found | {f"true_{key}": params[key] for key in PARAMETERS}
 
 
@@ -141,25 +153,19 @@ def noise_checks(row: Row, scores: np.ndarray, level: thresholds.Threshold) -> d
     return level.check
 
 
-def measure(name: str, work: Folder, every: int) -> dict[str, Any]:
+def measure(name: str, work: Folder) -> dict[str, Any]:
     row = ROWS[name]
     folder = work / f"{row.case}-effort-{row.effort:g}"
     pool = LocalPool(lambda: train(row, folder))
     quiet = join_tables(list(stored_map(pool, noise_shard, range(row.noise_shards), folder / "noise")))
     place, shards = folder / ("lal-signals" if row.lal else "signals"), range(row.signals // SIGNALS_A_SHARD)
-    # A shard's file is named by its place in the whole row, so a later, denser pass reuses it.
-    names = {index: f"{index:06}.parquet" for index in shards[every // 2 :: every]}
-    missing = [index for index in names if not place.has(names[index])]
-    for index, table in zip(missing, pool.map(functools.partial(signal_shard, row), missing), strict=True):
-        place.write_table(names[index], table)
-    found = join_tables([place.read_table(name) for name in names.values()])
-    level, plain_level = threshold(quiet["statistic"], row), threshold(quiet["plain"], row)
+    found = join_tables(list(stored_map(pool, functools.partial(signal_shard, row), shards, place)))
+    level = threshold(quiet["statistic"], row)
     detected = found["statistic"] > level.value
     return {
         **dataclasses.asdict(row),
-        "signals": len(detected),
         **efficiency.p_det(found["statistic"], level).fields("p_det"),
-        "p_det_plain": efficiency.p_det(found["plain"], plain_level).value,
+        "lost": np.mean(~detected & (found["ideal"] + found["statistic"] - found["two_f"] > level.value)),
         "threshold": level.value,
         "threshold_error": float(level.draws.std()),
         "method": level.method,
@@ -171,9 +177,8 @@ def measure(name: str, work: Folder, every: int) -> dict[str, Any]:
     }
 
 
-def record(name: str, work: Folder, every: int = 1) -> None:
-    with threadpool_limits(1):
-        result = json.loads(json.dumps(measure(name, work, every)), parse_float=lambda x: float(f"{float(x):.4g}"))
+def record(name: str, work: Folder) -> None:
+    result = json.loads(json.dumps(measure(name, work)), parse_float=lambda x: float(f"{float(x):.4g}"))
     results = (json.loads(RESULTS.read_text()) if RESULTS.exists() else {}) | {name: result}
     lines = [f"{json.dumps(key)}: {json.dumps(results[key])}" for key in ROWS if key in results]
     RESULTS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
@@ -183,13 +188,13 @@ def record(name: str, work: Folder, every: int = 1) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--work", type=Folder, required=True, help="keeps the models and the finished shards")
-    parser.add_argument("--every", type=int, choices=(1, 2, 4), default=1, help="use every Nth shard of signals")
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"by default all of: {', '.join(ROWS)}")
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(ROWS):
         parser.error(f"unknown rows: {', '.join(unknown)}")
+    limit_threads(1)
     for name in arguments.rows or ROWS:
-        record(name, arguments.work, arguments.every)
+        record(name, arguments.work)
 
 
 if __name__ == "__main__":

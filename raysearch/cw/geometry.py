@@ -18,6 +18,7 @@ AU = 499.004783836  # light-seconds
 SUN_RADIUS = 2.322  # light-seconds
 SUN_SCHWARZSCHILD = 9.852e-6  # 2 G M / c³ in seconds
 TENSOR_ENTRIES = ((0, 0), (0, 1), (0, 2), (1, 1), (1, 2), (2, 2))
+_ROWS_AND_COLUMNS = np.array(TENSOR_ENTRIES).T
 
 
 @dataclass(frozen=True)
@@ -57,12 +58,12 @@ def unit_vector(alpha: np.ndarray, delta: np.ndarray) -> np.ndarray:
 
 def antenna_coefficients(alpha: np.ndarray, delta: np.ndarray) -> np.ndarray:
     """[..., 2, 6] coefficients whose products with `Geometry.tensor` are the antenna patterns a and b."""
-    xi = np.stack([np.sin(alpha), -np.cos(alpha), np.zeros_like(alpha)], -1)
-    eta = np.stack([-np.sin(delta) * np.cos(alpha), -np.sin(delta) * np.sin(alpha), np.cos(delta)], -1)
-    row, column = np.array(TENSOR_ENTRIES).T
-    a = xi[..., row] * xi[..., column] - eta[..., row] * eta[..., column]
-    b = xi[..., row] * eta[..., column] + eta[..., row] * xi[..., column]
-    return np.stack([a, b], -2) * np.where(row == column, 1, 2).astype(a.dtype)
+    sin, cos, up = np.sin(alpha), np.cos(alpha), np.sin(delta)
+    xi, eta = np.array([[sin, -cos, 0 * sin], [-up * cos, -up * sin, np.cos(delta)]])
+    row, column = _ROWS_AND_COLUMNS
+    products = np.array([xi[row] * xi[column] - eta[row] * eta[column], xi[row] * eta[column] + eta[row] * xi[column]])
+    products[:, row != column] *= 2
+    return np.ascontiguousarray(products.transpose(*range(2, products.ndim), 0, 1))
 
 
 def shapiro_delay(from_sun: np.ndarray, directions: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Whitened Gaussian noise: unit variance in each channel wherever there is data."""
 
 import math
+import os
 
 import numpy as np
 
@@ -39,11 +40,9 @@ def noise_windows(case: str | Case, n: int, seed: int = 0) -> np.ndarray:
 
 def allocate(case: Case, n: int) -> np.ndarray:
     """`n` windows of zeros, unless they cannot fit in this machine's memory."""
-    import psutil
-
     if not isinstance(n, int | np.integer) or n < 0:
         raise InputError(f"the number of windows must be a whole number, 0 or more (got {n!r})")
-    needed, memory = 4 * n * math.prod(case.shape), psutil.virtual_memory().total
+    needed, memory = 4 * n * math.prod(case.shape), os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if needed > memory:
         raise InputError(f"{n:,} windows need {needed / 1e9:,.0f} GB, and this machine has {memory / 1e9:.0f} GB")
     return np.zeros((n, *case.shape), np.float32)

@@ -57,7 +57,7 @@ def strips(case: Case, params: Params) -> Strips:
 def rho_squared(case: Case, params: Params) -> np.ndarray:
     """Each signal's whole power, which is the non-centrality of 2F at its true parameters."""
     amplitude = _amplitude(params)
-    return np.einsum("ni,ij,nj->n", amplitude.conj(), _tensor_products(case.observation), amplitude).real
+    return np.einsum("ni,ij,nj->n", amplitude.conj(), tensor_products(case.observation), amplitude).real
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def _grid(observation: Observation, segments: int, samples: int) -> _Grid:
 
 
 @functools.lru_cache(maxsize=8)
-def _tensor_products(observation: Observation) -> np.ndarray:
+def tensor_products(observation: Observation) -> np.ndarray:
     """The integral of the weighted detector tensor's outer product, summed over detectors: [6, 6]."""
     response = _grid(observation, 1, math.ceil(observation.span / 60)).response.real.astype(float)
     return response @ response.T
@@ -152,16 +152,23 @@ def _in_parts(case: Case, params: Params) -> Iterator[tuple[slice, Strips]]:
 def _checked(params: Mapping[str, Any]) -> Params:
     if missing := [key for key in PARAMETERS if key not in params]:
         raise InputError(f"params lacks {', '.join(missing)}")
-    arrays = {}
+    columns = []
     for key in PARAMETERS:
         try:
-            arrays[key] = np.atleast_1d(np.asarray(params[key], float))
+            columns.append(np.array(params[key], float, ndmin=1))
         except (TypeError, ValueError) as error:
             raise InputError(f"{key} must be numbers: {error}") from None
-        if arrays[key].ndim > 1 or not np.isfinite(arrays[key]).all():
-            raise InputError(f"{key} must be a one-dimensional array of finite numbers")
-    if len({len(values) for values in arrays.values()} - {1}) > 1:
-        raise InputError(f"params differ in length: { {key: len(values) for key, values in arrays.items()} }")
+        if columns[-1].ndim > 1:
+            raise InputError(f"{key} must be a one-dimensional array")
+    lengths = {len(column) for column in columns} - {1}
+    if len(lengths) > 1:
+        raise InputError(f"params differ in length: {dict(zip(PARAMETERS, map(len, columns), strict=True))}")
+    table = np.empty((len(PARAMETERS), max(lengths, default=1)))
+    for row, column in zip(table, columns, strict=True):
+        row[:] = column
+    arrays = dict(zip(PARAMETERS, table, strict=True))
+    if not (finite := np.isfinite(table).all(1)).all():
+        raise InputError(f"{PARAMETERS[finite.argmin()]} must be finite")
     for key, allowed, rule in (
         ("freq", arrays["freq"] > 0, "positive"),
         ("depth", arrays["depth"] > 0, "positive"),
@@ -171,4 +178,4 @@ def _checked(params: Mapping[str, Any]) -> Params:
     ):
         if not allowed.all():
             raise InputError(f"{key} must be {rule} (got {arrays[key][~allowed][0]})")
-    return dict(zip(arrays, np.broadcast_arrays(*arrays.values()), strict=True))
+    return arrays

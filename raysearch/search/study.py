@@ -11,7 +11,7 @@ from raysearch.cw.case import Case
 from raysearch.formats.folder import Folder, Table, join_tables
 from raysearch.search import candidates, coherent, limits, vetoes
 from raysearch.search.candidates import rows
-from raysearch.search.worker import ALIAS, Injections, Job, Searcher, Windows
+from raysearch.search.worker import Injections, Job, Searcher, Windows
 from raysearch.studies import thresholds
 
 LEAST_NOISE = 0.5  # simulated, as a share of the data searched
@@ -62,6 +62,7 @@ class Study:
         shards = self._window_shards(noise_windows or self._affordable(*NOISE_BUDGET))
         tables = list(parallel.stored_map(self.pool, Searcher.search, shards, self.folder / "windows"))
         facts = {key: np.array([table[key][0] for table in tables]) for key in _FACTS}
+        tables = [{key: column[1:] for key, column in table.items()} for table in tables]
         once = np.unique(facts["cell"], return_index=True)[1]
         real = join_tables([table for table, shard in zip(tables, shards, strict=True) if not shard.simulated])
         simulated = [(table, shard) for table, shard in zip(tables, shards, strict=True) if shard.simulated]
@@ -149,9 +150,7 @@ class Study:
         peaks["stretch"] = np.array([cell.stretch for cell in self.job.cells])[peaks["cell"]]
         peaks = {key: column for key, column in peaks.items() if key not in _FACTS[1:]}
         for stretch, case in enumerate(stretches):
-            found = rows(peaks, peaks["stretch"] == stretch)
-            real = found["reason"] != ALIAS
-            found = candidates.cluster(rows(found, real) if real.any() else found, case.span)
+            found = candidates.cluster(rows(peaks, peaks["stretch"] == stretch), case.span)
             found = candidates.moved(found, self.job.epoch - case.start)
             if self.job.lines is not None:
                 listed = vetoes.known_lines(found, self.job.lines)

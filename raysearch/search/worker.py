@@ -17,8 +17,6 @@ from raysearch.search import candidates, coherent, conversion, layout, limits, v
 from raysearch.search.dataset import Channel
 from raysearch.search.layout import Cell
 
-ALIAS = "an alias of another frequency"
-
 
 @dataclass(frozen=True)
 class Job:
@@ -88,9 +86,6 @@ class Loaded:
             reasons = self.tests.reasons(found, band, first_bin)
             for low, high, name in self.data.lines:
                 reasons[(found["low"] < high) & (found["high"] > low)] = f"near a very loud line in {name}"
-        if "two_f" in found:  # a window's edges wrap round, so a signal on one can seem to lie past the other
-            exact = coherent.two_f(coherent.Excerpt(self.case, band, first_bin), found)
-            reasons[exact < found["two_f"] / 3] = ALIAS
         return found | {"reason": reasons}
 
 
@@ -102,7 +97,7 @@ class Searcher:
         self.load = functools.lru_cache(1)(functools.partial(Loaded, job))
 
     def search(self, shard: Windows) -> Table:
-        """The shard's peaks. Facts about the cell and the shard are repeated in every row."""
+        """The shard's peaks, after a first row that holds only facts about the cell and the shard."""
         loaded = self.load(shard.cell)
         began, case, half = time.process_time(), loaded.case, loaded.case.bins // 2
         bins = (len(shard.indices) + 1) * half
@@ -122,7 +117,8 @@ class Searcher:
             "search_seconds": time.process_time() - began,
         }
         loaded.unreported_seconds = 0
-        return found | {key: np.full(len(found["freq"]), value) for key, value in facts.items()}
+        table = {key: np.insert(column, 0, "" if key == "reason" else 0) for key, column in found.items()}
+        return table | {key: np.full(len(table["freq"]), value) for key, value in facts.items()}
 
     def inject(self, shard: Injections) -> Table:
         """The parameters of each signal and the `statistic` of its window, which is -inf if that is vetoed."""

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from raysearch import streams
-from raysearch.cw import coordinates, noise, prior, reference, series, signals
+from raysearch.cw import coordinates, noise, prior, reference, series, signals, tracks
 from raysearch.cw.case import DAY, Case
 from raysearch.cw.catalogue import get_case
 from raysearch.errors import InputError
@@ -36,6 +36,11 @@ def detector(name, backend="numba"):
     return CascadeSettings(effort=0.5, backend=backend).detector(CASES[name])
 
 
+def loudest(cascade, window, first_bin):
+    found = cascade.finalists(window, first_bin)
+    return {key: column[found["statistic"].argmax()] for key, column in found.items()}
+
+
 def injected(case, n, rho_squared):
     rng = streams.generator(3, "cascade tests")
     params = prior.draw(case, rng, n)
@@ -54,7 +59,7 @@ def mismatch(case, found, params):
 def test_signals_are_recovered_with_their_power_and_parameters(name, rho_squared):
     case = CASES[name]
     params, windows = injected(case, 6, rho_squared)
-    rows = [detector(name).loudest(*pair) for pair in zip(windows, params["first_bin"], strict=True)]
+    rows = [loudest(detector(name), *pair) for pair in zip(windows, params["first_bin"], strict=True)]
     found = {key: np.array([row[key] for row in rows]) for key in rows[0]}
     assert np.mean(found["two_f"]) == pytest.approx(rho_squared, rel=0.15)
     # Within hours, the amplitudes can make up for much of a wrong phase.
@@ -72,7 +77,7 @@ def test_two_f_is_that_of_lal():
     windows = reference.lal_windows(case, params) + noise.noise(case, rng, 2)
     cascade = CascadeSettings(effort=0.2).detector(case)
     for window, first_bin in zip(windows, params["first_bin"], strict=True):
-        found = cascade.loudest(window, first_bin)
+        found = loudest(cascade, window, first_bin)
         expected = lal_two_f(case, window, first_bin, found)
         assert found["two_f"] > 150
         assert [found[key] for key in ("two_f", "two_f_H1", "two_f_L1")] == pytest.approx(expected, rel=0.05)
@@ -113,6 +118,19 @@ def test_candidates_name_each_signal_once():
     assert mismatch(SHORT, loud, params).max() < 0.1
     assert loud["two_f_H1"] + loud["two_f_L1"] == pytest.approx(loud["two_f"], rel=0.1)
     assert table["statistic"].max() == pytest.approx(detector("joint").slide(band[0], first_bin).max())
+
+
+@pytest.mark.parametrize("edge", [64, 96, 128])
+def test_a_signal_on_a_windows_edge_has_no_alias_on_the_other(edge):
+    rng, first_bin = np.random.default_rng(edge), 20 * 21600
+    for offset in np.linspace(-2, 1, 12):
+        params = prior.draw(SHORT, rng, 1, freq=20.0, depth=4.0)
+        params["freq"] += (first_bin + edge + offset - (params["track_low"] + params["track_high"]) / 2) / 21600
+        band = noise.noise(SHORT, rng, 1, 192)
+        signals.inject(SHORT, params | {"first_bin": np.array([first_bin])}, band)
+        table = detector("joint").candidates(band[0], first_bin)
+        low, high = tracks.extent(SHORT.observation, table)
+        assert (21600 * (low + high) / 2 - first_bin)[table["statistic"] > 70] == pytest.approx([edge], abs=4)
 
 
 def test_plans_are_cached_within_the_bound_and_do_not_change_the_score():

@@ -22,15 +22,19 @@ def test_drawn_examples_look_like_the_peaks_of_real_signals():
     real = []
     for peaks in map(matched.search, windows, params["first_bin"]):
         if 55 < peaks.two_f.max() < ranking.TWO_F_RANGE[1]:
-            features = ranking.features(SHORT, peaks.params, *peaks.whitened)
+            features = ranking.features(SHORT, peaks.params, peaks.two_f)
             real.append(features[peaks.two_f.argmax()])
     drawn, labels = ranking.examples(SHORT, rng, 8000)
     signal, peak = drawn[labels[:, 0] == 1], drawn[labels[:, 0] == 0]
-    np.testing.assert_allclose(signal[:, 3], peak[:, 3], atol=1e-5)
-    loud = signal[:, 3] > 2 * np.log(55 / 65)
+    np.testing.assert_array_equal(signal[:, ranking.LOUDNESS], peak[:, ranking.LOUDNESS])
+    loud = signal[:, ranking.LOUDNESS] > ranking.loudness(55)
     np.testing.assert_allclose(np.mean(real, 0), signal[loud].mean(0), atol=0.12)
-    assert signal[signal[:, 3] > 1, 2].mean() > 0.7 > peak[:, 2].mean()  # loud signals are circularly polarised
-    assert peak[:, 6].mean() > signal[:, 6].mean() + 0.01  # noise peaks crowd where templates do
+    assert peak[:, ranking.DENSITY].mean() > signal[:, ranking.DENSITY].mean() + 0.01  # noise crowds where templates do
+
+
+def test_one_sky_position_leaves_nothing_to_learn():
+    drawn, _ = ranking.examples(get_case("g347-20"), np.random.default_rng(0), 100)
+    np.testing.assert_array_equal(drawn[::2], drawn[1::2])
 
 
 def test_levels_follow_a_trend_and_a_heavier_tail():

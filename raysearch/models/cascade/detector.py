@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 
 from raysearch.cw import tracks
-from raysearch.formats.folder import Table
+from raysearch.formats.folder import Table, join_tables
 from raysearch.models import networks
 from raysearch.models.base import Detector
 from raysearch.models.cascade import calibration, estimates, ranking
 from raysearch.models.cascade.matched_filter import MatchedFilter
 
 SIDEBANDS = 5e-5  # Hz on either side of a track, where the antenna pattern puts power too
+EDGE_BINS = 1  # that a candidate's track keeps from its window's first and last bin
 NETWORK_BATCH = 256
 
 
@@ -24,21 +25,19 @@ class CascadeDetector(Detector):
         # Only a network carries a calibration, and only for the band of its case.
         self.depends_on_frequency = network is None or not calibration.is_needed(self.case)
 
-    def loudest(self, window: np.ndarray, first_bin: int) -> dict[str, float]:
-        """The best signal in one window, with the columns of `candidates` and `plain`, the highest 2F."""
+    def finalists(self, window: np.ndarray, first_bin: int) -> Table:
+        """The best signals in one window, with the columns of `candidates`."""
         peaks = self.matched.search(window, first_bin)
-        statistic = peaks.two_f
+        statistic = two_f = peaks.two_f
         if self.network is not None:
-            inputs = ranking.features(self.case, peaks.params, *peaks.whitened)
+            inputs = ranking.features(self.case, peaks.params, two_f)
             centre = (first_bin + self.case.bins / 2) / self.case.segment_duration
             terms = calibration.terms(self.case, self.matched.effort, np.clip([centre], *self.case.freq))
             inputs = np.column_stack([inputs, terms.repeat(len(inputs), 0)]).astype(np.float32)
-            statistic = statistic + 2 * networks.predict(self.network, inputs, NETWORK_BATCH)[:, 0]
+            statistic = two_f + 2 * networks.predict(self.network, inputs, NETWORK_BATCH)[:, 0]
         each = estimates.two_f(peaks.amplitudes, peaks.antenna)
-        columns = {"statistic": statistic, **peaks.params, "two_f": peaks.two_f}
-        columns |= {f"two_f_{name}": column for name, column in zip(self.case.detectors, each.T, strict=True)}
-        best = statistic.argmax()
-        return {key: float(column[best]) for key, column in columns.items()} | {"plain": float(peaks.two_f.max())}
+        columns = {"statistic": statistic, **peaks.params, "two_f": two_f}
+        return columns | {f"two_f_{name}": column for name, column in zip(self.case.detectors, each.T, strict=True)}
 
     def candidates(self, band: np.ndarray, first_bin: int) -> Table:
         """The best signal of each window, unless a louder one shares its frequencies.
@@ -47,18 +46,26 @@ class CascadeDetector(Detector):
         the barycentre; `two_f`, and `two_f_H1` and so on for each detector alone.
         """
         band, bins = self.checked_band(band), self.case.bins
-        rows = [self.loudest(band[:, s : s + bins], first_bin + s) for s in self.window_starts(band.shape[1])]
-        table = {key: np.array([row[key] for row in rows]) for key in rows[0] if key != "plain"}
+        starts = self.window_starts(band.shape[1])
+        table = join_tables([self._best_inside(band[:, s : s + bins], first_bin + s) for s in starts])
         low, high = tracks.extent(self.case.observation, table)
-        kept = np.zeros(len(rows), bool)
+        kept = np.zeros(len(low), bool)
         for row in np.argsort(-table["statistic"], kind="stable"):
             near = slice(max(row - 2, 0), row + 3)
             overlaps = (low[near] - SIDEBANDS < high[row]) & (low[row] < high[near] + SIDEBANDS)
             kept[row] = not (kept[near] & overlaps).any()
         return {key: column[kept] for key, column in table.items()}
 
+    def _best_inside(self, window: np.ndarray, first_bin: int) -> Table:
+        """At most one row. A window's edges wrap round, so a track that crosses one may be an alias of the other."""
+        found = self.finalists(window, first_bin)
+        low, high = np.multiply(tracks.extent(self.case.observation, found), self.case.segment_duration) - first_bin
+        inside = np.flatnonzero((low >= EDGE_BINS) & (high <= self.case.bins - 1 - EDGE_BINS))
+        best = inside[np.argsort(-found["statistic"][inside], kind="stable")[:1]]
+        return {key: column[best] for key, column in found.items()}
+
     def _score(self, windows: np.ndarray, first_bin: np.ndarray) -> np.ndarray:
         scores = np.empty(len(windows), np.float32)
         for index in np.argsort(first_bin, kind="stable"):  # so that no plan is built twice
-            scores[index] = self.loudest(windows[index], int(first_bin[index]))["statistic"]
+            scores[index] = self.finalists(windows[index], int(first_bin[index]))["statistic"].max()
         return scores

@@ -22,10 +22,6 @@ class Peaks(NamedTuple):
     antenna: np.ndarray  # [n, detector, 2, 2]: their covariance in noise
 
     @property
-    def whitened(self) -> tuple[np.ndarray, np.ndarray]:
-        return whitened(self.amplitudes.sum(1), self.antenna.sum(1))
-
-    @property
     def two_f(self) -> np.ndarray:
         return two_f(self.amplitudes.sum(1), self.antenna.sum(1))
 
@@ -43,14 +39,9 @@ def estimate(series: np.ndarray, points: np.ndarray, plan: Plan, heterodyne: flo
 
 def two_f(amplitudes: np.ndarray, antenna: np.ndarray) -> np.ndarray:
     """2F [...] from Fa and Fb [..., 2] and their covariance [..., 2, 2]."""
-    return 2 * (np.abs(whitened(amplitudes, antenna)[0]) ** 2).sum(-1)
-
-
-def whitened(amplitudes: np.ndarray, antenna: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Fa and Fb along their covariance's axes, of unit power in noise; and its eigenvalues, rising."""
     values, vectors = np.linalg.eigh(antenna)
     floor = RIDGE * values.sum(-1, keepdims=True) + 1e-30
-    return np.einsum("...ij,...i->...j", vectors, amplitudes) / np.sqrt(np.maximum(values, floor)), values
+    return 2 * (np.abs(np.einsum("...ij,...i->...j", vectors, amplitudes)) ** 2 / np.maximum(values, floor)).sum(-1)
 
 
 def into_prior(points: np.ndarray, plan: Plan, heterodyne: float) -> tuple[np.ndarray, Params]:

@@ -52,9 +52,7 @@ class CascadeSettings(ModelSettings):
         if case.observation.data_time <= 0:
             raise InputError("the observation holds no data: all its weights are zero")
 
-    def examples(
-        self, case: Case, bank: "Bank", rng: np.random.Generator, count: int, progress: float
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def examples(self, case: Case, bank: "Bank", rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
         from raysearch.models.cascade import calibration, ranking
 
         features, labels = ranking.examples(case, rng, count)

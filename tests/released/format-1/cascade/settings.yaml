@@ -1,5 +1,5 @@
 case:
-  name: g347-20-short
+  name: allsky-20-short
   start: 1200300463.0
   span: 172800.0
   detectors: [H1, L1]
@@ -7,12 +7,12 @@ case:
   segment_duration: 21600.0
   window_band: 0.002962962962962963
   freq: [20.0, 20.05]
-  depth: 19.2
+  depth: 17.4
   test_depths: null
-  sky: [4.50937, -0.69519]
-  f1dot: [0.0, 0.0]
+  sky: null
+  f1dot: [-1e-10, 0.0]
   f2dot: [0.0, 0.0]
-  age: 1600.0
+  age: null
 model:
   name: cascade
   effort: 0.3
@@ -23,6 +23,7 @@ model:
 preset: laptop
 seed: 0
 bank_size: 0
+transport: float32
 training:
   epochs: 1
   steps_per_epoch: 50
