@@ -24,20 +24,28 @@ def condition(strain: Strain, start: float, length: int) -> np.ndarray:
     It is NaN in gaps, at the filters' edges and in stretches too short to whiten. Data that the file holds
     outside this time still serve the filters and the spectrum.
     """
-    factor = strain.rate // RATE
-    origin = round((start - strain.start) * strain.rate)
+    edges = np.linspace(0, length, math.ceil(length / CHUNK) + 1).astype(int).tolist()
+    origin, factor = round((start - strain.start) * strain.rate), strain.rate // RATE
     whitened = np.full(length, np.nan, np.float32)
-    for first, stop in true_runs(_usable(strain.samples)):
-        first, stop = max(first, origin - CHUNK * factor), min(stop, origin + (length + CHUNK) * factor)
-        first += (origin - first) % factor
+    for low, high in pairwise(edges):
+        _condition_chunk(strain, origin + low * factor, whitened[low:high])
+    return whitened
+
+
+def _condition_chunk(strain: Strain, origin: int, out: np.ndarray) -> None:
+    """Fill `out`, which starts at the strain's sample `origin`, wherever there are data."""
+    factor, margin = strain.rate // RATE, SHORTEST + (CHUNK - len(out)) // 2
+    margin_before = min(margin * factor, origin)
+    samples = strain.samples[origin - margin_before : origin + (len(out) + margin) * factor]
+    for first, stop in true_runs(_usable(samples)):
+        first += (margin_before - first) % factor
         if stop - first < SHORTEST * factor:
             continue
-        series = _whiten(_resample(strain.samples[first:stop], factor))
-        offset = (first - origin) // factor
-        low, high = max(offset + EDGE, 0), min(offset + len(series) - EDGE, length)
+        series = _whiten(_resample(samples[first:stop], factor))
+        offset = (first - margin_before) // factor
+        low, high = max(offset + EDGE, 0), min(offset + len(series) - EDGE, len(out))
         if low < high:
-            whitened[low:high] = series[low - offset : high - offset]
-    return whitened
+            out[low:high] = series[low - offset : high - offset]
 
 
 def _usable(samples: np.ndarray) -> np.ndarray:
@@ -56,16 +64,12 @@ def _resample(samples: np.ndarray, factor: int) -> np.ndarray:
 
 
 def _whiten(series: np.ndarray) -> np.ndarray:
-    whitened = np.full(len(series), np.nan)
-    edges = np.linspace(REACH, len(series) - REACH, math.ceil(len(series) / CHUNK) + 1).astype(int)
-    for low, high in pairwise(edges):
-        chunk = series[low - REACH : high + REACH]
-        # The median keeps signals and glitches out of the spectrum.
-        frequencies, psd = scipy.signal.welch(chunk, RATE, nperseg=SEGMENT, average="median", detrend=False)
-        inside = (frequencies >= LOW_FREQUENCY) & (frequencies <= HIGH_FREQUENCY)
-        if np.all(psd[inside] > 0):
-            gain = np.zeros(len(psd))
-            gain[inside] = np.sqrt(2 / (RATE * psd[inside]))
-            taps = scipy.signal.firwin2(2 * REACH + 1, frequencies, gain, window="hann", fs=RATE)
-            whitened[low:high] = scipy.signal.oaconvolve(chunk, taps, "valid")
-    return whitened
+    # The median keeps signals and glitches out of the spectrum.
+    frequencies, psd = scipy.signal.welch(series, RATE, nperseg=SEGMENT, average="median", detrend=False)
+    inside = (frequencies >= LOW_FREQUENCY) & (frequencies <= HIGH_FREQUENCY)
+    if not np.all(psd[inside] > 0):
+        return np.full(len(series), np.nan)
+    gain = np.zeros(len(psd))
+    gain[inside] = np.sqrt(2 / (RATE * psd[inside]))
+    taps = scipy.signal.firwin2(2 * REACH + 1, frequencies, gain, window="hann", fs=RATE)
+    return scipy.signal.oaconvolve(series, taps, "same")

@@ -12,7 +12,7 @@ from raysearch.burst.projection import DETECTORS
 from raysearch.burst.waveforms import RATE
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder, Table
-from raysearch.formats.strain import Strain, read_strain
+from raysearch.formats.strain import Strain, open_strain
 from raysearch.runs import folder as run_folder
 from raysearch.runs import report
 from raysearch.runs.burst import data, plots, triggers
@@ -38,7 +38,9 @@ def scan(run: Folder, files: Sequence[str], settings: ScanSettings, out: Folder)
     preset = of_trained(run, data.COHERENT).preset
     strains = read_pair(files)
     start, end = max(each.start for each in strains), min(each.end for each in strains)
-    whitened = np.stack([condition(each, start, math.floor((end - start) * RATE)) for each in strains])
+    whitened = np.empty((2, math.floor((end - start) * RATE)), np.float32)
+    for row, strain in zip(whitened, strains, strict=True):
+        row[:] = condition(strain, start, len(row))
     try:
         triggers.usable_windows(whitened)
     except InputError as error:
@@ -46,7 +48,10 @@ def scan(run: Folder, files: Sequence[str], settings: ScanSettings, out: Folder)
     recorded = _Recorded(
         **dict(settings),
         detector=data.fingerprint(run, data.COHERENT),
-        strain={s.detector: f"GPS {s.start:.0f} to {s.end:.0f}, {zlib.crc32(s.samples.data):08x}" for s in strains},
+        strain={
+            strain.detector: f"GPS {strain.start:.0f} to {strain.end:.0f}, {zlib.crc32(series.data):08x}"
+            for strain, series in zip(strains, whitened, strict=True)
+        },
     )
     bank = data.load_network(run, data.COHERENT).get_layer("bank")
     with run_folder.claim(out, recorded):
@@ -78,7 +83,7 @@ def scan(run: Folder, files: Sequence[str], settings: ScanSettings, out: Folder)
 
 def read_pair(files: Sequence[str]) -> list[Strain]:
     """H1's and L1's strain, from two files in either order that overlap in time."""
-    first, second = strains = [read_strain(path) for path in files]
+    first, second = strains = [open_strain(path) for path in files]
     if first.detector == second.detector:
         raise InputError(f"{files[0]} and {files[1]} both come from {first.detector}: give one H1 and one L1 file")
     for path, strain in zip(files, strains, strict=True):

@@ -66,13 +66,13 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
         "gan_training": _training(500, 195, 512, 2e-4, beta_1=0.5, decay_fraction=0),
         "cnn_training": _training(100, 80, 1000, 1e-3, beta_1=0.5, decay_fraction=0),
-        "coherent_training": _training(20, 500, 1000, 3e-3, decay_fraction=1, validation_examples=100_000),
+        "coherent_training": _training(20, 500, 1000, 1e-2, decay_fraction=1, validation_examples=100_000),
     },
     "laptop": {
         "gan": {"architecture": "dense", "latent": 25, "width": 192},
         "gan_training": _training(12, 2000, 128, 1e-3, beta_1=0.5, decay_fraction=1),
         "cnn_training": _training(15, 320, 250, 1e-3, beta_1=0.5, decay_fraction=0, patience=3),
-        "coherent_training": _training(5, 250, 250, 3e-3, decay_fraction=1, validation_examples=20_000),
+        "coherent_training": _training(4, 200, 250, 1e-2, decay_fraction=1, validation_examples=20_000),
     },
 }
 

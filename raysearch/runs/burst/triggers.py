@@ -1,5 +1,6 @@
 """From whitened H1 and L1 series to clustered triggers with false-alarm rates from time slides."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,8 +87,10 @@ def find_triggers(bank: Any, whitened: np.ndarray, slides: int) -> Triggers:
 
 def usable_windows(whitened: np.ndarray) -> np.ndarray:
     """Positions, in hops, of the windows in which both series [2, samples] have data."""
-    missing = np.concatenate([[0], np.cumsum(np.isnan(whitened).any(axis=0))])
-    grid = np.flatnonzero(missing[SAMPLES::HOP] == missing[:-SAMPLES:HOP])
+    step = math.gcd(HOP, SAMPLES)
+    sums = whitened[:, : whitened.shape[1] // step * step].reshape(2, -1, step).sum((0, 2))
+    missing = np.concatenate([[0], np.cumsum(np.isnan(sums))])
+    grid = np.flatnonzero(missing[SAMPLES // step :: HOP // step] == missing[: -SAMPLES // step : HOP // step])
     if len(grid) < 2 * SMALLEST_SLIDE:
         raise InputError(
             f"only {len(grid) * HOP / RATE:.1f} s remain in both detectors once gaps and filter edges are "
