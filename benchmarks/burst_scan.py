@@ -1,6 +1,6 @@
 """Speed, recovery and false-alarm rates of `raysearch burst scan` on 4096 s of simulated strain.
 
-    python benchmarks/burst_scan.py RUN [--rate 16384]
+    python -m benchmarks.burst_scan RUN [--rate 16384]
 
 The files hold design-curve noise, bursts of all five classes at network SNR 12, and single-detector glitches
 of SNR 10 to 1000. The command runs in a process of its own, pinned to one core, and start-up is counted.
@@ -28,11 +28,11 @@ START = 1_200_000_000
 EACH = 40  # bursts, and glitches
 
 
-def simulate(folder: Path, rate: int) -> tuple[list[str], np.ndarray, np.ndarray]:
+def simulate(folder: Path, rate: int, span: int = SPAN) -> tuple[list[str], np.ndarray, np.ndarray]:
     """The two files, and the GPS times of the bursts and of the glitches."""
     rng = streams.generator(0, "scan-benchmark")
-    whitened = rng.standard_normal((2, SPAN * wf.RATE))
-    times = np.linspace(20, SPAN - 20, 2 * EACH) + rng.uniform(size=2 * EACH)
+    whitened = rng.standard_normal((2, span * wf.RATE))
+    times = np.linspace(20, span - 20, 2 * EACH) + rng.uniform(size=2 * EACH)
     waveforms = wf.draw(rng, np.arange(2 * EACH) % len(wf.CLASSES), centred=True)
     signals = projection.project(waveforms, projection.draw_sky(rng, 2 * EACH), np.full(2 * EACH, 12))
     for index, (glitch, snr) in enumerate(zip(signals[1::2], np.geomspace(10, 1000, EACH), strict=True)):

@@ -1,6 +1,6 @@
 """What the ranking network adds to plain 2F, free of the noise of a finite threshold estimate.
 
-python benchmarks/cascade_ranking.py --work /tmp/cascade    # after benchmarks/cascade.py
+python -m benchmarks.cascade_ranking --work /tmp/cascade    # after benchmarks/cascade.py
 
 The table's signals are judged by both statistics. Both thresholds come from one law, so that their
 difference carries no sampling error: noise peaks fall off as exp(-2F / SCALE), and a network that adds
@@ -11,8 +11,8 @@ import argparse
 import json
 
 import numpy as np
-from cascade import RESULTS
 
+from benchmarks.cascade import RESULTS
 from raysearch import streams
 from raysearch.cw.catalogue import PUBLISHED, get_case
 from raysearch.formats.folder import Folder, join_tables

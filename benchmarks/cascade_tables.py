@@ -1,6 +1,6 @@
 """Rewrite the cascade's tables in a Markdown page from what benchmarks/cascade.py measured.
 
-python benchmarks/cascade_tables.py [docs/measurements.md]
+python -m benchmarks.cascade_tables [docs/measurements.md]
 """
 
 import json

@@ -1,14 +1,10 @@
-"""The compact network's speed, frequency error and design choices. RUN is a finished `allsky-20` run.
+"""The compact network's frequency error and design choices. RUN is a finished `allsky-20` run.
 
-python benchmarks/compact.py RUN speed        # beside the paper's large-kernel network, on one thread
-python benchmarks/compact.py RUN frequency
-python benchmarks/compact.py RUN choices      # validation p_det with one choice changed at a time
+python -m benchmarks.compact RUN frequency
+python -m benchmarks.compact RUN choices      # validation p_det with one choice changed at a time
 """
 
 import argparse
-import os
-import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,7 +16,6 @@ from raysearch.cw import noise, prior, signals, tracks
 from raysearch.cw.catalogue import PAPER_FALSE_ALARM
 from raysearch.models import networks
 from raysearch.models.compact.settings import CompactSettings
-from raysearch.runs.settings import resolve_run
 from raysearch.studies import efficiency, injections, thresholds
 
 SIGNALS, NOISE_CROPS, BATCH = 1600, 3200, 16
@@ -33,29 +28,6 @@ CHOICES: dict[str, dict[str, Any]] = {
     "half the taps": {"kernel_scale": 0.5},
     "a quarter of the tracks kept": {"block_band": 8.8e-3},
 }
-
-
-def cpu_ms(work: Callable[[], Any]) -> float:
-    started = time.process_time()
-    work()
-    return 1e3 * (time.process_time() - started)
-
-
-def speed(detector: Any) -> list[dict[str, Any]]:
-    case, rng = detector.case, streams.generator(0, "benchmark")
-    paper = resolve_run({"case": case.name, "model": "large-kernel", "preset": "paper"}).model
-    large = paper.detector(case, paper.build(case))
-    windows, band = noise.noise(case, rng, 12), noise.noise(case, rng, 1, 26 * case.bins)[0]
-    slid = len(detector.window_starts(band.shape[1]))
-    windows_and_work = {
-        "compact, score": (12, lambda: detector.score(windows, 0)),
-        "compact, slide over 1 Hz": (slid, lambda: detector.slide(band, 0)),
-        "large-kernel, score": (6, lambda: large.score(windows[:6], 0)),
-    }
-    # They take turns, so that all meet the same load. The first round compiles.
-    rounds = [[cpu_ms(work) / count for count, work in windows_and_work.values()] for _ in range(10)]
-    times = np.median(rounds[1:], axis=0).round(1)
-    return [{"what": name, "CPU-ms a window": ms} for name, ms in zip(windows_and_work, times, strict=True)]
 
 
 def frequency(detector: Any) -> list[dict[str, Any]]:
@@ -72,9 +44,9 @@ def frequency(detector: Any) -> list[dict[str, Any]]:
 
 def validation_row(name: str, case: Any, settings: CompactSettings, network: Any) -> dict[str, Any]:
     """p_det on crops, which are the blocks that a window is made of. Rows of equal crop width share their data."""
-    bins, rng = settings.crop_bins(case), streams.generator(0, "validation/choices")
+    bins, rng = settings.example_bins(case), streams.generator(0, "validation/choices")
     params = prior.draw(case, rng, SIGNALS)
-    crops = noise.noise(case, rng, SIGNALS + NOISE_CROPS * CompactSettings().crop_bins(case) // bins, bins)
+    crops = noise.noise(case, rng, SIGNALS + NOISE_CROPS * CompactSettings().example_bins(case) // bins, bins)
     signals.inject(case, params | {"first_bin": prior.place(params, bins, rng)}, crops[:SIGNALS])
     network.compile(optimizer=None, jit_compile=True)
     logits = networks.predict(network, crops, BATCH)
@@ -95,12 +67,11 @@ def choices(detector: Any) -> list[dict[str, Any]]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, frequency, choices)}
+    parts = {part.__name__: part for part in (frequency, choices)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("run")
     parser.add_argument("parts", nargs="+", choices=parts)
     arguments = parser.parse_args()
-    os.environ.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1", OMP_NUM_THREADS="1")
     loaded = raysearch.load(arguments.run)
     for part in arguments.parts:
         print(tabulate(parts[part](loaded), "keys", "github"), end="\n\n", flush=True)

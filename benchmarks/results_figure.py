@@ -1,6 +1,6 @@
 """Draw the README's picture from the cascade's results and some evaluated runs of the compact network.
 
-Usage: python benchmarks/results_figure.py RUN...
+Usage: python -m benchmarks.results_figure RUN...
 """
 
 import json

@@ -1,6 +1,6 @@
 """The search on data like O3a's: false alarms, sensitivity, hardware injections and cost. About 7 CPU-minutes.
 
-python benchmarks/search.py --data FOLDER --work /tmp/search [conversion] [noise] [hardware]
+python -m benchmarks.search --data FOLDER --work /tmp/search [conversion] [noise] [hardware]
 
 FOLDER holds segments/o3a_{H1,L1}_times.dat, asd/O3-{H1,L1}-*.txt and hwinj/PULSAR*.par.
 """

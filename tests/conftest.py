@@ -3,7 +3,8 @@ from pathlib import Path
 
 import hypothesis
 import pytest
-from support import TINY
+from sft_files import Files
+from support import TINY, train_bursts
 
 from raysearch.formats.folder import Folder
 from raysearch.models import networks
@@ -39,3 +40,14 @@ def tiny_run(private_directory):
     """A small network, trained in this process on loud signals. Tests must not change the folder."""
     workflows.train(resolve_run(TINY), Folder(private_directory / "tiny"), LocalEngine())
     return private_directory / "tiny"
+
+
+@pytest.fixture(scope="session")
+def burst_run(private_directory):
+    assert train_bursts(private_directory / "bursts") == 0
+    return private_directory / "bursts"
+
+
+@pytest.fixture
+def files(tmp_path):
+    return Files(tmp_path)

@@ -1,3 +1,5 @@
+"""SFT files for tests."""
+
 import subprocess
 import sys
 import tempfile
@@ -5,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from raysearch import parallel
 from raysearch.formats import sfts
@@ -87,8 +88,3 @@ class Files:
         findings = study.search(noise_windows)
         self.limits = study.upper_limits(findings, injections)
         return tables.write(out, study, findings, self.limits, 100)
-
-
-@pytest.fixture
-def files(tmp_path):
-    return Files(tmp_path)

@@ -2,6 +2,9 @@
 
 import contextlib
 import json
+import os
+import re
+import secrets
 import socket
 import subprocess
 import sys
@@ -11,11 +14,16 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from raysearch.cli.main import main
+from raysearch.cluster import session
 from raysearch.formats.folder import Folder
 from raysearch.models import networks
+from raysearch.runs import layers
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
+SILENT = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+CAPTURED = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
 
 TINY = {
     "case": {"base": "allsky-20-short", "depth": 6},
@@ -25,6 +33,45 @@ TINY = {
     "validation": {"signals": 256, "noise": 1024},
     "evaluation": {"signals": 512, "curve_signals": 128, "noise_band": 8},
 }
+TINY_BURST = {
+    "waveforms": 1000,
+    "gan.width": 32,
+    "gan_training.epochs": 2,
+    "gan_training.steps_per_epoch": 150,
+    "gan_training.learning_rate": 0.005,
+    "quality.validation": 10,
+    "quality.test": 10,
+    **{f"examples.{split}": 1000 for split in ("train", "validation", "test")},
+    "cnn_training.epochs": 1,
+    "cnn_training.steps_per_epoch": 2,
+    "coherent_waveforms": 1000,
+    "coherent_training.epochs": 1,
+    "coherent_training.steps_per_epoch": 2,
+    "coherent_training.validation_examples": 0,
+    "false_alarm": 0.02,
+}
+
+
+def assignments(settings):
+    """Options that set `settings` one by one."""
+    return ["--set", *(f"{key}={json.dumps(value)}" for key, value in layers.flatten(settings).items())]
+
+
+def train_bursts(folder, *more):
+    return main(["burst", "train", "--engine", "local", "--out", str(folder), *assignments(TINY_BURST), *more])
+
+
+def documented(page, language):
+    """The code blocks of a page of the manual."""
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def confined(home):
+    """An environment in which Ray and MLflow neither listen nor connect beyond loopback."""
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    own = {"HOME": str(home), "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "RAY_AUTH_TOKEN": secrets.token_hex(16)}
+    keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_DEFAULT_REGION": "us-east-1"}
+    return os.environ | session.DEFAULTS | session.LOOPBACK | own | keys | {"AWS_EC2_METADATA_DISABLED": "true"}
 
 
 def config(directory, settings=TINY):
@@ -53,9 +100,7 @@ def kill_with_descendants(process):
 
 def raysearch(*arguments, **options):
     """The command as a process, whose output `finish` returns."""
-    return started(
-        BIN / "raysearch", *arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
-    )
+    return started(BIN / "raysearch", *arguments, **CAPTURED, **options)
 
 
 def finish(process, status=0):
@@ -87,6 +132,11 @@ def wait_for(condition, process=None, seconds=400):
     return value
 
 
+def assert_all_end(processes):
+    psutil.wait_procs(processes, timeout=60)
+    assert not [each for each in processes if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -98,13 +148,20 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def sockets_beyond_loopback(process):
-    """(All sockets seen, those that listen or connect beyond loopback) of a process and its descendants."""
+def assert_on_loopback(process):
+    """No socket of a process or its descendants listens or connects beyond loopback."""
     seen = []
     for member in [psutil.Process(process.pid), *descendants(process)]:
         with contextlib.suppress(psutil.NoSuchProcess):
             seen += [end for link in member.net_connections() for end in (link.laddr, link.raddr) if end]
-    return seen, [end for end in seen if not end.ip.removeprefix("::ffff:").startswith(("127.", "::1"))]
+    assert len(seen) > 10
+    assert not [end for end in seen if not end.ip.removeprefix("::ffff:").startswith(("127.", "::1"))]
+
+
+def history(folder):
+    """The rows of the finished epochs."""
+    table = Folder(folder).read_table("history.parquet") if Folder(folder).has("history.parquet") else {}
+    return list(zip(*(table.get(key, ()) for key in ("loss", "seconds")), strict=True))
 
 
 def weights(folder):

@@ -1,50 +1,112 @@
+"""Every command and Python example of the manual, made small. tests/cluster/test_jobs.py submits its jobs."""
+
 import re
 import shlex
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support import ROOT
+from support import (
+    BIN,
+    ROOT,
+    SILENT,
+    TINY,
+    TINY_BURST,
+    assignments,
+    documented,
+    free_port,
+    is_listening,
+    started,
+    wait_for,
+)
 
-from raysearch.cli.main import build_parser
+from raysearch.burst import simulation
+from raysearch.cli.main import main
 from raysearch.formats import yaml_files
+from raysearch.formats.folder import Folder
+from raysearch.formats.strain import write_strain
+from raysearch.runs import tracking
 from raysearch.runs.settings import resolve_run
-from raysearch.runs.sweep.settings import resolve_sweep
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-
-
-def test_every_documented_command_parses():
-    lines = [
-        line for page in PAGES for block in blocks(page, r"\w*") for line in block.replace("\\\n", "").splitlines()
-    ]
-    commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("raysearch ")]
-    assert len(commands) > 15
-    for command in commands:
-        assert build_parser().parse_args(command).command
+PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+FEW_STEPS = {
+    "bank_size": 64,
+    "training": {"epochs": 1, "steps_per_epoch": 4},
+    "evaluation": {"signals": 64, "curve_signals": 16, "noise_band": 3},
+}
+NARROW = {"model": {"width": 1 / 32, "stem_width": 1 / 8}, "validation": TINY["validation"]}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def made_small(command):
+    """The command on two days of data, with few steps and samples, in this process."""
+    command = [re.sub(r"^allsky-\d+$", "allsky-20-short", word) for word in command]
+    network = FEW_STEPS | ({} if {"compact", "cascade"} & set(command) else NARROW)
+    more = {
+        "train": assignments(network),
+        "sweep": [*assignments(network), "--trials", "1"],
+        "skymap": ["--positions", "12", "--injections", "4", "--set", "rho_squared=100"],
+        "search": ["--set", "noise_windows=200", "injections=0"],
+        "evaluate": [],
+        "burst": assignments(TINY_BURST) if command[1:2] == ["train"] else [],
+    }
+    return [*command, *more[command[0]], "--engine", "local"] if command[0] in more else command
 
 
-def test_the_example_settings_files_are_valid():
-    case, run, sweep = (
-        yaml_files.parse(blocks(f"docs/{name}.md", "yaml")[0], name) for name in ("cases", "settings", "sweeps")
-    )
-    assert resolve_run({"case": case}).case.shape == (8, 64, 6)
-    assert resolve_run(run).training.learning_rate == 5e-4
-    assert list(resolve_sweep(sweep).space) == ["model.kernel_widths", "training.learning_rate"]
+def provide(page, text, request):
+    """What a page takes for granted: the user's files, and the runs of other pages."""
+    for name in re.findall(r"(my-\w+\.yaml)", text):
+        Path(name).write_text(documented(page, "yaml")[0])
+    if "runs/first" in text and "--out runs/first\n" not in text:
+        shutil.copytree(request.getfixturevalue("tiny_run"), "runs/first")
+    if "runs/bursts" in text:  # made by the same command, which then only checks that it is complete
+        shutil.copytree(request.getfixturevalue("burst_run"), "runs/bursts")
+        for name, whitened in zip(("H1", "L1"), np.random.default_rng(0).normal(size=(2, 16 * 1024)), strict=True):
+            write_strain(f"{name}.hdf5", simulation.coloured(name, 1_200_000_000, 4096, whitened))
+    if "data/*.sft" in text:
+        files = request.getfixturevalue("files")
+        Path("data").symlink_to(files.make(files.signal(freq=100.5, h0=3e-24), fmin=99.8, Band=1.4).folder)
 
 
-def test_the_python_example_runs(tiny_run, tmp_path, monkeypatch):
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if documented(page, "(?:sh|python)")])
+def test_the_examples_of_a_page_run(page, request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("runs").mkdir()
-    Path("runs/first").symlink_to(tiny_run)
-    exec(blocks("docs/cases.md", "python")[0], names := {})
-    assert (names["found"].shape, names["found"].dtype) == ((2,), bool)
+    blocks = re.findall(r"```(sh|python)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    provide(page, "".join(block for _, block in blocks), request)
+    for language, block in blocks:
+        if language == "python":
+            exec(block, {})
+            continue
+        for program, *command in (shlex.split(line, comments=True) for line in block.splitlines()):
+            if program == "make":  # only its raysearch commands can run inside `make test`
+                recipe = re.search(rf"^{command[0]}:.*\n((?:\t.*\n)+)", (ROOT / "Makefile").read_text(), re.MULTILINE)
+                commands = [shlex.split(line) for line in re.findall(r"/raysearch (.*)", recipe[1])]
+            else:
+                assert program == "raysearch"
+                commands = [command]
+            for each in commands:
+                assert main(made_small(each)) == 0, each
+
+
+@pytest.mark.slow
+def test_the_mlflow_ui_shows_the_default_store(tiny_run, monkeypatch):
+    import mlflow
+
+    monkeypatch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
+    port, (_, *command) = free_port(), shlex.split(documented("docs/training.md", "text")[0])
+    with started(BIN / "mlflow", *command, "--port", port, "--workers", 1, **SILENT) as server:
+        wait_for(lambda: is_listening(port), server)
+        run_id = Folder(tiny_run).read_json(tracking.STATE_FILE)["run_id"]
+        assert mlflow.MlflowClient(f"http://127.0.0.1:{port}").get_run(run_id).info.run_name == "tiny"
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", (ROOT / page).read_text())
+    assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []
+
+
+def test_the_example_settings_file_is_valid():
+    values = yaml_files.parse(documented("docs/settings.md", "yaml")[0], "example")
+    assert resolve_run(values).training.learning_rate == 5e-4

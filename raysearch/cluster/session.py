@@ -11,7 +11,7 @@ from pathlib import Path
 
 from raysearch.models.networks import TENSORFLOW_DEFAULTS
 
-_DEFAULTS = {
+DEFAULTS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
@@ -23,6 +23,7 @@ _DEFAULTS = {
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a resumed trial may have no epoch left
     **TENSORFLOW_DEFAULTS,
 }
+LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # keeps every port on loopback, on Linux too
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 _PASSED_ON = ("KERAS_BACKEND", "RAYSEARCH_CACHE")
 
@@ -36,14 +37,14 @@ def cluster_address() -> str | None:
 @contextlib.contextmanager
 def connect() -> Iterator[None]:
     """Ray, for the duration of the block. A session that the caller already opened is used as it is."""
-    for key, value in _DEFAULTS.items():
+    for key, value in DEFAULTS.items():
         os.environ.setdefault(key, value)
     import ray
 
     if ray.is_initialized():
         yield
         return
-    variables = {key: os.environ[key] for key in (*_DEFAULTS, *_PASSED_ON) if key in os.environ}
+    variables = {key: os.environ[key] for key in (*DEFAULTS, *_PASSED_ON) if key in os.environ}
     on_terminate = signal.getsignal(signal.SIGTERM)
     with tempfile.TemporaryDirectory(prefix="raysearch-") as private_home:
         try:
@@ -63,8 +64,8 @@ def _start_embedded(private_home: str, variables: dict[str, str]) -> None:
     import ray
     from ray._private import ray_constants, worker
 
-    # This keeps every port on loopback, on Linux too. Ray read it on import, which may have come first.
-    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"], ray_constants.ENABLE_RAY_CLUSTER = "0", False
+    os.environ.update(LOOPBACK)
+    ray_constants.ENABLE_RAY_CLUSTER = False  # Ray read that variable on import, which may have come first
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     os.environ.setdefault("RAY_worker_niceness", "0")
     worker._worker_logs_enabled = False  # on two cores, the raylet warns of every few actors

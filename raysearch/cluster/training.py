@@ -2,12 +2,15 @@
 
 import contextlib
 import functools
+import signal
 import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import ray
 import ray.train
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.util.placement_group import PlacementGroup
 
 from raysearch.cluster.actors import ActorPool, limit_threads
 from raysearch.cluster.capacity import Layout
@@ -19,6 +22,7 @@ from raysearch.training.task import Batch, Request, Source, Task
 PREFETCH = 4  # batches a generator
 MAX_RESTARTS = 3
 _NOTE_FILE = ".trainer.json"  # shows workers that the folder is shared, and the driver why they gave up
+_PLACE_FILE = ".placement.json"  # the id of the workers' placement group
 
 
 @ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=5)
@@ -45,11 +49,13 @@ def bank_store(most_blocks: int) -> Iterator[Any]:
 def fit(task: Task, folder: Folder, layout: Layout, bank: Any, callbacks: Sequence[Any] = ()) -> None:
     """Run the loop to its end, restarting from the last checkpoint if a worker is lost."""
     bank.blocks.remote(task)  # builds while the trainer starts
-    from ray.train.tensorflow import TensorflowTrainer
-
+    if folder.has(_PLACE_FILE):  # Ray keeps a lost trial's cores reserved, unless its dashboard runs
+        lost = PlacementGroup(ray.PlacementGroupID.from_hex(folder.read_json(_PLACE_FILE)))
+        if lost.id.hex() in ray.util.placement_group_table():
+            ray.util.remove_placement_group(lost)
     folder.write_json(_NOTE_FILE, {})
     resources = {"CPU": layout.cpus} | ({"GPU": layout.gpus} if layout.gpus else {})
-    trainer = TensorflowTrainer(
+    trainer = _trainer_class(layout)(
         functools.partial(_on_worker, task, folder, layout, bank),
         scaling_config=ray.train.ScalingConfig(
             num_workers=layout.workers, use_gpu=bool(layout.gpus), resources_per_worker=resources
@@ -63,7 +69,8 @@ def fit(task: Task, folder: Folder, layout: Layout, bank: Any, callbacks: Sequen
         ),
     )
     try:
-        trainer.fit()
+        with _ctrl_c_interrupts():
+            trainer.fit()
     except ray.train.TrainingFailedError as error:
         raise RunError(f"training failed {MAX_RESTARTS + 1} times: {str(error)[-1500:]}") from None
     finally:
@@ -72,11 +79,34 @@ def fit(task: Task, folder: Folder, layout: Layout, bank: Any, callbacks: Sequen
         raise RunError(cause)
 
 
+def _trainer_class(layout: Layout) -> Any:
+    """One worker needs no TensorFlow cluster, whose set-up imports TensorFlow in the driver and the controller."""
+    if layout.workers == 1:
+        return DataParallelTrainer
+    from ray.train.tensorflow import TensorflowTrainer
+
+    return TensorflowTrainer
+
+
+@contextlib.contextmanager
+def _ctrl_c_interrupts() -> Iterator[None]:
+    """Ray Train answers Ctrl-C by ending its workers and exiting with success, and leaves its handler behind."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit:
+        raise KeyboardInterrupt from None
+    finally:
+        if signal.getsignal(signal.SIGINT) is not handler:
+            signal.signal(signal.SIGINT, handler)
+
+
 def _on_worker(task: Task, folder: Folder, layout: Layout, bank: Any) -> None:
     if not folder.has(_NOTE_FILE):
         raise RunError(f"a worker cannot see {folder.location}: use storage that all nodes share")
     if folder.read_json(_NOTE_FILE):
         return
+    folder.write_json(_PLACE_FILE, ray.get_runtime_context().get_placement_group_id())
     limit_threads(layout.cpus)
     setup = functools.partial(_source, task, bank)
     generators = ActorPool(setup, layout.generators, cpus=layout.generator_cpus, ahead=PREFETCH)

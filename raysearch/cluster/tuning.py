@@ -41,7 +41,11 @@ def tune(search: Search, runs: int, layout_of: Callable[[Task], Layout]) -> None
                 max_concurrent_trials=runs,
             ),
             run_config=ray.tune.RunConfig(
-                name=name, storage_path=folder.path, storage_filesystem=folder.filesystem, verbose=0
+                name=name,
+                storage_path=folder.path,
+                storage_filesystem=folder.filesystem,
+                failure_config=ray.tune.FailureConfig(max_failures=training.MAX_RESTARTS),  # of a trial's process
+                verbose=0,
             ),
         )
         try:

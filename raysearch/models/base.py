@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
+from raysearch.cw import noise
 from raysearch.cw.case import Case
 from raysearch.errors import InputError, RunError
 from raysearch.formats.folder import Folder, Table
@@ -98,6 +99,8 @@ class ModelSettings(Settings):
 
     name: str
     needs_bank: ClassVar[bool] = True
+    outputs: ClassVar[int] = 1
+    """How many logits the network has; all share the label."""
     jit_compile: ClassVar[bool | str] = "auto"
     """Whether XLA compiles the network; Keras's "auto" means on a GPU or with JAX."""
 
@@ -113,11 +116,20 @@ class ModelSettings(Settings):
         """The widths, in bins, of the first layer's kernels, for tables."""
         return ()
 
-    @abc.abstractmethod
-    def examples(
-        self, case: Case, bank: "Bank", rng: np.random.Generator, count: int, progress: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """`count` inputs and targets, half with a signal. `progress` runs from 0 to 1 during training."""
+    def example_bins(self, case: Case) -> int:
+        """The width of a training example."""
+        return case.bins
+
+    def examples(self, case: Case, bank: "Bank", rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """`count` inputs and targets. By default noise, with a signal of the bank in every odd row."""
+        bins = self.example_bins(case)
+        windows = noise.noise(case, rng, count, bins)
+        strips, params = bank.draw(rng, count // 2, bins)
+        strips.add_to(windows[1::2], params["first_bin"])
+        return windows, self.labels(count)
+
+    def labels(self, count: int) -> np.ndarray:
+        return np.tile(np.arange(count, dtype=np.float32)[:, None] % 2, self.outputs)
 
     @abc.abstractmethod
     def build(self, case: Case) -> Any:

@@ -1,20 +1,16 @@
 """The large-kernel network of Joshi & Prix 2024, built from the paper's table of layers."""
 
 import math
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from raysearch.cw import noise
 from raysearch.cw.case import Case
 from raysearch.cw.catalogue import get_case
 from raysearch.errors import InputError
 from raysearch.models import networks
 from raysearch.models.base import Detector, ModelSettings, Preset
-
-if TYPE_CHECKING:
-    from raysearch.cw.bank import Bank
 
 Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=8)]
 
@@ -83,15 +79,6 @@ class LargeKernelSettings(ModelSettings):
             raise InputError(f"kernel_widths of at most {widest} would skip bins at stride {first_stride(case)}")
         if max(self.second_widths(case)) > case.bins:
             raise InputError(f"second_kernel_widths must not exceed the window's {case.bins} bins")
-
-    def examples(
-        self, case: Case, bank: "Bank", rng: np.random.Generator, count: int, progress: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        windows, labels = noise.noise(case, rng, count), np.zeros((count, 1), np.float32)
-        strips, params = bank.draw(rng, count // 2, case.bins)
-        strips.add_to(windows[1::2], params["first_bin"])
-        labels[1::2] = 1
-        return windows, labels
 
     def build(self, case: Case) -> Any:
         import keras

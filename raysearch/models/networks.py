@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,17 @@ def import_keras() -> Any:
 
 def has_gpu() -> bool:
     return any("gpu" in device.lower() for device in import_keras().distribution.list_devices())
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of tensors under XLA. Its result stays on the device."""
+    if import_keras().backend.backend() == "jax":
+        import jax
+
+        return jax.jit(function)
+    import tensorflow as tf
+
+    return tf.function(function, jit_compile=True)
 
 
 def batch_size(shape: tuple[int, ...]) -> int:

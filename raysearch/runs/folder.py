@@ -11,12 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from raysearch.errors import InputError
 from raysearch.formats import yaml_files
 from raysearch.formats.folder import Folder
-from raysearch.runs import layers
+from raysearch.runs import layers, locks
 from raysearch.schema import Settings
 
 FORMAT_VERSION = 1
@@ -52,7 +50,7 @@ def output(place: str | None, label: str) -> Folder:
 @contextlib.contextmanager
 def claim(folder: Folder, settings: Settings, name: str = SETTINGS_FILE) -> Iterator[None]:
     """Hold `folder` for a job: start it, or resume it if it was started with the same settings."""
-    with _lock(folder):
+    with locks.hold(folder):
         record(folder, settings, name)
         yield
 
@@ -68,7 +66,9 @@ def record(folder: Folder, settings: Settings, name: str = SETTINGS_FILE) -> Non
         folder.write_bytes(name, yaml_files.dump(values))
         return
     before, now = layers.flatten(read_settings(folder, name)), layers.flatten(values)
-    changed = [key for key in {**before, **now} if before.get(key) != now.get(key)]
+    # A setting that is newer than the folder counts as unchanged while it has its default.
+    chosen = layers.flatten(settings.model_dump(mode="json", exclude_defaults=True))
+    changed = [key for key in {**before, **chosen} if before.get(key) != now.get(key)]
     if changed:
         listed = [f"{key} was {before.get(key)!s:.60}, is now {now.get(key)!s:.60}" for key in changed[:8]]
         raise InputError(f"{folder.location} holds work with other settings: {'; '.join(listed)}. Choose another --out")
@@ -84,24 +84,6 @@ def read_settings(folder: Folder, name: str = SETTINGS_FILE) -> dict[str, Any]:
             f"{FORMAT_VERSION}: upgrade raysearch"
         )
     return yaml_files.parse_mapping(folder.read_bytes(name), f"{folder.location}/{name}")
-
-
-@contextlib.contextmanager
-def _lock(folder: Folder) -> Iterator[None]:
-    """The system drops the lock when its holder dies. Object stores have no locks, so theirs are local."""
-    place = Path(folder.path) if folder.is_local else durable_directory() / "runs" / ".locks" / folder.path
-    lock = filelock.FileLock(place / ".lock", blocking=False)
-    try:
-        place.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
-        raise InputError(f"another command is working in {folder.location}") from None
-    except OSError as error:
-        raise InputError(f"cannot write to {folder.location}: {error.strerror}") from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _versions() -> dict[str, str]:

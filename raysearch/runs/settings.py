@@ -1,7 +1,7 @@
 """The settings of a continuous-wave run."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, SerializeAsAny, field_validator, model_validator
 
@@ -40,6 +40,9 @@ class RunSettings(Settings):
     preset: Preset
     seed: NonNegativeInt = 0
     bank_size: int = Field(32768, ge=0, le=4_194_304)
+    transport: Literal["float32", "float16", "signals"] = Field(
+        "float32", description="what generators send: whole windows, or signals to which the trainer adds noise"
+    )
     training: TrainingSettings
     validation: ValidationSettings
     evaluation: EvaluationSettings
@@ -71,6 +74,8 @@ class RunSettings(Settings):
         self.model.check(self.case)
         if self.bank_size == 0 and self.model.needs_bank:
             raise InputError(f"bank_size must be above 0 for the {self.model.name} model")
+        if self.transport == "signals" and (self.case.weights is not None or not self.model.needs_bank):
+            raise InputError("transport: signals needs a model that trains on windows, and a case without weights")
         if self.test_case.shape != self.case.shape:
             raise InputError(
                 f"the model takes windows of shape {self.case.shape}, "

@@ -1,7 +1,6 @@
 """The sky-map study of a trained run, from settings to files."""
 
 import functools
-import hashlib
 import logging
 import tempfile
 from collections.abc import Mapping
@@ -12,7 +11,6 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from raysearch.formats.folder import Folder
-from raysearch.models.networks import MODEL_FILE
 from raysearch.runs import folder as run_folder
 from raysearch.runs import layers, plots, report, run_report, tracking, trained
 from raysearch.runs.engine import Engine
@@ -42,7 +40,7 @@ def map_sky(run: Folder, engine: Engine, changes: Mapping[str, Any], out: Folder
     trained_with, evaluation, out = trained.trained_settings(run), trained.evaluation(run), out or run
     case = trained_with.test_case
     settings = layers.resolve(SkymapSettings, {"seed": trained_with.test_seed}, changes)
-    digest = hashlib.sha256(run.read_bytes(MODEL_FILE)).hexdigest()
+    digest = trained.model_sha256(run)
     identity = _Identity(**dict(settings), model_sha256=digest, case=case.name, threshold=evaluation["threshold"])
     with run_folder.claim(out, identity, "skymap.yaml"), tracking.mirror(out):
         if not out.has("skymap.parquet"):
@@ -73,7 +71,6 @@ def _measure(study: SkyStudy, settings: SkymapSettings, run: Folder, engine: Eng
 
 
 def _fits(healpix: np.ndarray, rho_squared: float) -> bytes:
-
     import healpy
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,16 +1,18 @@
 """MLflow as a mirror of the run folder.
 
-The folder is the record, and a background thread copies what is new in it. So a slow or absent server
+The folder is the record, and a second process copies what is new in it. So a slow or absent server
 never holds up a job, and nothing is lost: repeating the command sends whatever is missing.
 """
 
 import contextlib
 import hashlib
-import importlib
+import json
 import logging
 import os
+import select
+import subprocess
+import sys
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,7 +40,8 @@ _ARTIFACTS = (
     "candidates.parquet",
     "evaluation.json",
 )
-_INTERVAL = 10.0  # s
+_INTERVAL = 15.0  # s
+_FOLLOWER = f"import json, sys; sys.path = json.loads(sys.argv[1]); import {__name__} as m; m.follow(sys.argv[2])"
 MLFLOW_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
@@ -65,17 +68,13 @@ def mirror(folder: Folder) -> Iterator[None]:
     """Keep an MLflow run up to date with `folder`. Folders under `trials/` become its children."""
     for key, value in MLFLOW_DEFAULTS.items():
         os.environ.setdefault(key, value)
-    with contextlib.suppress(ImportError):  # here, because two threads that import at once can trip each other
-        importlib.import_module("mlflow")
-    tracker, stop = _Tracker(), threading.Event()
-
-    def follow() -> None:
-        while not stop.wait(_INTERVAL):
-            with contextlib.suppress(Exception):  # the last attempt reports what still fails
-                tracker.sync(folder, "RUNNING")
-
-    thread = threading.Thread(target=follow, daemon=True)
-    thread.start()
+    # Not a thread: MLflow takes seconds to import, and two threads that import at once can trip each other.
+    follower = subprocess.Popen(
+        [sys.executable, "-c", _FOLLOWER, json.dumps(sys.path), str(folder)],
+        stdin=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,  # Ctrl-C must not cut a transfer short
+    )
     status = "FAILED"
     try:
         yield
@@ -84,12 +83,19 @@ def mirror(folder: Folder) -> Iterator[None]:
         status = "KILLED"
         raise
     finally:
-        stop.set()
-        thread.join()
+        follower.communicate()
         try:
-            tracker.sync(folder, status)
+            _Tracker().sync(folder, status)
         except Exception as error:
             log.warning("MLflow was not updated (%.200s). Repeat the command to send what is missing.", error)
+
+
+def follow(location: str) -> None:
+    """Send what is new every few seconds, until the job closes this process's input or dies."""
+    tracker = _Tracker()
+    while not select.select([sys.stdin], [], [], _INTERVAL)[0]:
+        with contextlib.suppress(Exception):  # the job's last attempt reports what still fails
+            tracker.sync(Folder(location), "RUNNING")
 
 
 class _Tracker:

@@ -1,5 +1,6 @@
 """Opening a finished run."""
 
+import hashlib
 import os
 from typing import Any
 
@@ -34,6 +35,10 @@ def trained_settings(folder: Folder) -> RunSettings:
     if not folder.has(networks.MODEL_FILE):
         raise InputError(f"training in {folder.location} has not finished: repeat its command to resume it")
     return settings
+
+
+def model_sha256(folder: Folder) -> str:
+    return hashlib.sha256(folder.read_bytes(networks.MODEL_FILE)).hexdigest()
 
 
 def evaluation(folder: Folder) -> dict[str, Any]:

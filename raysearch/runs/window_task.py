@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from raysearch import streams
 from raysearch.cw import bank as banks
 from raysearch.cw.noise import noise
+from raysearch.models import device_noise
 from raysearch.runs.settings import RunSettings
 from raysearch.studies import efficiency, injections, thresholds
 from raysearch.training.task import Batch, Fetch, Source, Task
@@ -32,6 +33,12 @@ class WindowTask(Task):
 
     def source(self, bank: Sequence[banks.Block]) -> Source:
         return WindowSource(self.settings, banks.Bank(bank, self.settings.bank_size))
+
+    def receiver(self) -> Callable[[Batch], Batch]:
+        if self.settings.transport != "signals":
+            return super().receiver()  # Keras widens float16 itself
+        windows = device_noise.window_maker(self.settings.model.example_bins(self.settings.case))
+        return lambda batch: (windows(*batch[:-1]), batch[-1])
 
     def build(self) -> Any:
         return self.settings.model.build(self.settings.case)
@@ -79,15 +86,17 @@ class WindowSource:
     def _make_block(self, split: str, index: int) -> Batch:
         settings, case, size = self.settings, self.case, self._size(split)
         rng = streams.generator(settings.seed, split, index)
+        if split == "train" and settings.transport == "signals":
+            bins = settings.model.example_bins(case)
+            return *device_noise.sparse_examples(self.bank, rng, size, bins), settings.model.labels(size)
         if split == "train":
-            progress = index * size / (settings.training.steps * settings.training.batch_size)
-            return settings.model.examples(case, self.bank, rng, size, progress)
+            inputs, labels = settings.model.examples(case, self.bank, rng, size)
+            return inputs.astype(settings.transport, copy=False), labels
         if split == "validation":
-            return settings.model.examples(case, self._validation_bank, rng, size, 1)
+            return settings.model.examples(case, self._validation_bank, rng, size)
         if split == "validation/signals":
-            windows, params = injections.Injections(case, settings.validation.signals, settings.seed, split).block(
-                index
-            )
+            drawn = injections.Injections(case, settings.validation.signals, settings.seed, split)
+            windows, params = drawn.block(index)
             return windows, params["first_bin"]
         windows = noise(case, rng, size)
         if split == "train/signals":

@@ -72,7 +72,7 @@ def _from_strain(path: str, band: tuple[float, float] | None, target: Path) -> l
 
     if band is None:
         raise InputError(f"{path} holds strain, which needs --band")
-    data = strain.read_strain(path)
+    data = strain.open_strain(path).loaded()
     size = STRAIN_SFT * data.rate
     firsts = [first for start, stop in data.stretches() for first in range(start, stop - size + 1, size // 2)]
     if not firsts:

@@ -21,6 +21,9 @@ HISTORY_FILE = "history.parquet"
 PROGRESS_FILE = ".progress.json"
 STOP_FILE = ".stop"  # asks the loop to end after the epoch in hand
 
+Step = Callable[[Batch], dict[str, Any]]
+"""Trains on a micro-batch, and gives its loss and metrics."""
+
 
 @dataclass(frozen=True)
 class Worker:
@@ -41,7 +44,7 @@ def train(task: Task, folder: Folder, feed: Feed, worker: Worker) -> None:
     with worker.strategy.scope() if worker.strategy else contextlib.nullcontext():
         model = _build(task, accumulated)
         record = checkpoint.restore(folder, model, accumulated * settings.steps_per_epoch)
-    step = _step_function(model, worker.strategy, passes)
+    step = _step_function(model, task.receiver(), worker.strategy, passes)
     # Validation runs on rank 0 alone, so it needs a copy outside the workers' collective operations.
     judged = _build(task, 1) if worker.strategy and worker.rank == 0 else model
     batches = feed(_requests(task, worker, len(record.history) * settings.steps_per_epoch))
@@ -80,12 +83,13 @@ def _build(task: Task, passes: int) -> Any:
     return model
 
 
-def _step_function(model: Any, strategy: Any, passes: int) -> Callable[..., dict[str, Any]]:
-    if strategy is None:
-        return functools.partial(model.train_on_batch, return_dict=True)
-    from raysearch.training.distributed import DistributedStep
+def _step_function(model: Any, receive: Callable[[Batch], Batch], strategy: Any, passes: int) -> Step:
+    update: Callable[..., dict[str, Any]] = functools.partial(model.train_on_batch, return_dict=True)
+    if strategy is not None:
+        from raysearch.training.distributed import DistributedStep
 
-    return DistributedStep(model, strategy, passes)
+        update = DistributedStep(model, strategy, passes)
+    return lambda batch: update(*receive(batch))
 
 
 def _requests(task: Task, worker: Worker, first_step: int) -> Iterator[Request]:
@@ -103,7 +107,7 @@ def _train_epoch(
     folder: Folder,
     worker: Worker,
     model: Any,
-    step: Callable[..., dict[str, Any]],
+    step: Step,
     batches: Iterator[Batch],
     epochs_done: int,
 ) -> dict[str, float]:
@@ -118,7 +122,7 @@ def _train_epoch(
             asked = time.perf_counter()
             batch = next(batches)
             waited += time.perf_counter() - asked
-            for key, value in step(*batch).items():
+            for key, value in step(batch).items():
                 sums[key] = sums.get(key, 0) + float(value)
         if not math.isfinite(sums["loss"]):
             cause = "the learning rate may be too high" if np.isfinite(batch[0]).all() else "so are its inputs"

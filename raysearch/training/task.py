@@ -74,6 +74,10 @@ class Task(abc.ABC):
     def source(self, bank: Sequence[Any]) -> Source:
         """The examples of "train", "validation" and any split that `measure` fetches."""
 
+    def receiver(self) -> Callable[[Batch], Batch]:
+        """What turns a "train" batch, on the trainer, from the form in which it travels into inputs and targets."""
+        return lambda batch: batch
+
     @abc.abstractmethod
     def build(self) -> Any:
         """The untrained Keras model, with all its weights created. Keras's seed is already set."""

@@ -1,49 +1,26 @@
 """A tiny study from end to end, and generation and scans with its networks."""
 
-import contextlib
 import json
 import shutil
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from support import TINY_BURST, train_bursts
 
 from raysearch.burst import projection, simulation
 from raysearch.burst import waveforms as wf
 from raysearch.cli.main import main
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
-from raysearch.formats.strain import Strain, read_strain, write_strain
+from raysearch.formats.strain import Strain, open_strain, write_strain
 from raysearch.runs.burst import data, tasks
 from raysearch.runs.burst.generation import generate_bursts
 from raysearch.runs.burst.settings import resolve
 
 pytestmark = pytest.mark.slow
 
-TINY = {
-    "waveforms": 1000,
-    "gan.width": 32,
-    "gan_training.epochs": 2,
-    "gan_training.steps_per_epoch": 150,
-    "gan_training.learning_rate": 0.005,
-    "quality.validation": 10,
-    "quality.test": 10,
-    **{f"examples.{split}": 1000 for split in ("train", "validation", "test")},
-    "cnn_training.epochs": 1,
-    "cnn_training.steps_per_epoch": 2,
-    "coherent_waveforms": 1000,
-    "coherent_training.epochs": 1,
-    "coherent_training.steps_per_epoch": 2,
-    "coherent_training.validation_examples": 0,
-    "false_alarm": 0.02,
-}
 GW150914 = 1126259462.42
-
-
-def train(folder, *more):
-    with contextlib.chdir(folder.parent):
-        assignments = [f"{key}={value}" for key, value in TINY.items()]
-        return main(["burst", "train", "--engine", "local", "--out", str(folder), "--set", *assignments, *more])
 
 
 def scan(run, folder, *strains):
@@ -53,11 +30,9 @@ def scan(run, folder, *strains):
     return main(["burst", "scan", str(run), "--strain", *files, "--out", str(folder / "scan")])
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("burst") / "run"
-    assert train(folder) == 0
-    return folder
+@pytest.fixture
+def run(burst_run):
+    return burst_run
 
 
 def test_study_reports_the_worst_test_set(run):
@@ -77,14 +52,14 @@ def test_gan_learns_and_its_best_epoch_is_kept(run):
 
 def test_study_resumes_and_refuses_other_settings(run, tmp_path, capsys):
     copy = shutil.copytree(run, tmp_path / "moved")
-    assert train(copy) == 0
+    assert train_bursts(copy) == 0
     assert (copy / "gan" / "model.keras").read_bytes() == (run / "gan" / "model.keras").read_bytes()
-    assert train(copy, "gan.width=64") == 2
+    assert train_bursts(copy, "gan.width=64") == 2
     assert "gan.width" in capsys.readouterr().err
 
 
 def test_examples_do_not_depend_on_batching_and_splits_differ(run):
-    settings = resolve(TINY)
+    settings = resolve(TINY_BURST)
     for task in (
         tasks.GanTask(settings),
         tasks.CnnTask(settings, str(run), "simplex"),
@@ -121,7 +96,7 @@ def test_generation(run, tmp_path):
 
 @pytest.mark.parametrize("glitch", [0, 1e-21, 1e-17])
 def test_gw150914_is_loudest_even_beside_a_glitch(run, shared_data, tmp_path, glitch):
-    hanford, livingston = (read_strain(path) for path in sorted((shared_data / "strain").glob("*.hdf5")))
+    hanford, livingston = (open_strain(path).loaded() for path in sorted((shared_data / "strain").glob("*.hdf5")))
     since = np.arange(len(hanford.samples)) / hanford.rate - 8
     hanford.samples[:] += glitch * np.exp(-((since / 0.01) ** 2)) * np.sin(2 * np.pi * 120 * since)
     assert scan(run, tmp_path, livingston, hanford) == 0

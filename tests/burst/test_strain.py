@@ -6,17 +6,17 @@ import pytest
 
 from raysearch.burst import conditioning, simulation
 from raysearch.errors import InputError
-from raysearch.formats.strain import Strain, read_strain, write_strain
+from raysearch.formats.strain import Strain, open_strain, write_strain
 
 
 def test_reads_a_gwosc_file(shared_data):
-    strain = read_strain(shared_data / "strain" / "L-L1_LOSC_4_V2-1126259446-32.hdf5")
+    strain = open_strain(shared_data / "strain" / "L-L1_LOSC_4_V2-1126259446-32.hdf5")
     assert (strain.detector, strain.start, strain.end, strain.rate) == ("L1", 1126259446, 1126259478, 4096)
 
 
 def test_gaps_survive_a_round_trip(tmp_path):
     write_strain(tmp_path / "a.hdf5", Strain("H1", 10, 4, np.array([np.nan, 1, 2, np.nan, np.nan, 3])))
-    assert read_strain(tmp_path / "a.hdf5").stretches() == [(1, 3), (5, 6)]
+    assert open_strain(tmp_path / "a.hdf5").stretches() == [(1, 3), (5, 6)]
 
 
 def test_other_files_are_refused_by_name(tmp_path):
@@ -24,7 +24,7 @@ def test_other_files_are_refused_by_name(tmp_path):
     h5py.File(tmp_path / "empty.hdf5", "w").close()
     for name in ("text.hdf5", "empty.hdf5", "missing.hdf5"):
         with pytest.raises(InputError, match=name):
-            read_strain(tmp_path / name)
+            open_strain(tmp_path / name)
 
 
 @pytest.mark.parametrize("rate", [1024, 4096, 16384])

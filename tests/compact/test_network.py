@@ -136,7 +136,7 @@ def test_training_with_gaps_moves_every_weight_and_repairs_a_wrong_readout():
     network.head.readout.assign([0.15, 0])
     before = [weight.numpy() for weight in network.trainable_weights]
     network.compile(keras.optimizers.Adam(1e-2), SMALL.loss(), jit_compile=True)
-    batches = [SMALL.examples(AWKWARD, bank, rng(step), 32, 0) for step in range(30)]
+    batches = [SMALL.examples(AWKWARD, bank, rng(step), 32) for step in range(30)]
     losses = []
     for batch in [*batches, batches[0]]:
         network.reset_metrics()
@@ -162,7 +162,7 @@ def test_training_with_gaps_moves_every_weight_and_repairs_a_wrong_readout():
 def test_other_cases_tell_loud_signals_from_noise(case):
     settings = CompactSettings(filters=8, head_filters=2, codewords=8)
     params = prior.draw(case, rng(), 2, depth=0.5)
-    crops = noise.noise(case, rng(), 4, settings.crop_bins(case))
+    crops = noise.noise(case, rng(), 4, settings.example_bins(case))
     signals.inject(case, params | {"first_bin": prior.place(params, crops.shape[2], rng())}, crops[:2])
     logits = np.asarray(settings.build(case)(crops))
     assert (logits[:2].min(0) > logits[2:].max(0) + 20).all()

@@ -80,6 +80,13 @@ def test_other_settings_are_refused_by_name_and_change_nothing(run, tmp_path, ca
     assert before == {path: path.read_bytes() for path in before}
 
 
+def test_a_setting_that_is_newer_than_the_folder_counts_as_its_default(run):
+    (run / "settings.yaml").write_text((run / "settings.yaml").read_text().replace("transport: float32\n", ""))
+    run_folder.record(Folder(run), resolve_run(TINY))
+    with pytest.raises(InputError, match="transport was None, is now float16"):
+        run_folder.record(Folder(run), resolve_run(TINY, {"transport": "float16"}))
+
+
 def test_a_second_command_on_one_folder_is_refused(run, capsys):
     with run_folder.claim(Folder(run), resolve_run(TINY)):
         assert main(["evaluate", str(run), *LOCAL]) == 2

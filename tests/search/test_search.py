@@ -1,12 +1,12 @@
 """Whole searches of LAL's SFTs."""
 
 import json
-import re
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from support import TINY, config, documented
 
 from raysearch import streams
 from raysearch.cli.main import main
@@ -42,10 +42,9 @@ def test_the_command_finds_a_signal_that_pyfstat_confirms_and_resumes(files, tmp
     assert 0.8 < out.read_table("upper_limits.parquet")["h0"][0] / signal["h0"] < 2.5
 
     # The manual's own lines hand the candidate to PyFstat.
-    manual = (Path(__file__).parents[2] / "docs" / "search.md").read_text()
     (tmp_path / "data").symlink_to(files.folder)
     names = {}
-    exec(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[0], names)
+    exec(documented("docs/search.md", "python")[0], names)
     assert names["two_f"] == pytest.approx(found["two_f"][0], rel=0.05)
 
     shards = sorted(Path("results/shards/windows").iterdir())
@@ -146,6 +145,25 @@ def test_a_run_searches_the_data_that_it_was_trained_for_and_no_other(files, tmp
     other = type(files)(tmp_path).make(IFOs="H1,V1", startTime=files.start + 90000, fmin=70)
     with pytest.raises(InputError, match=r"detectors H1, L1.*V1.*dates GPS 1240000013.*frequencies 50 to 50.1 Hz"):
         other.job(run=run, band="70.1:70.2")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"model": {"name": "compact"}, "training": {"epochs": 1, "steps_per_epoch": 4}},
+        {key: TINY[key] for key in ("model", "training", "validation")} | {"case": {"depth": 3}},
+    ],
+    ids=["compact", "large-kernel"],
+)
+def test_a_network_trained_like_gapped_data_finds_their_signal(files, tmp_path, model):
+    times = np.arange(0, 150000, 1800), np.append(np.arange(900, 60000, 1800), np.arange(90001, 150000, 1800))
+    files.make(files.signal(h0=5e-24), times=times, sqrtSX="1e-23,1.5e-23")
+    given = model | {"bank_size": 256, "evaluation": {"signals": 64, "noise_band": 3}}
+    run = str(tmp_path / "run")
+    options = ["--like", files.pattern, "--band", "50:50.1", *config(tmp_path, given), "--engine", "local"]
+    assert main(["train", *options, "--out", run]) == 0
+    assert significant(files.search(run=run, noise_windows=2000).candidates) == pytest.approx([50.03], abs=0.005)
 
 
 @pytest.mark.slow

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import TINY, config, weights
+from scipy import stats
+from support import TINY, config, history, weights
 
 import raysearch
+from raysearch import streams
 from raysearch.cw.catalogue import PUBLISHED
 from raysearch.errors import RunError
 from raysearch.formats.folder import Folder
@@ -41,6 +43,38 @@ def test_examples_are_half_signal_fresh_at_every_step_and_the_same_in_any_batche
     assert power[labels[:, 0] == 1].mean() > power[labels[:, 0] == 0].mean() + 1000
     assert len(set(power)) == 128
     np.testing.assert_array_equal(source("train", 21, 30)[0], windows[21:51])
+
+
+def delivered(transport, start, count):
+    task = WindowTask(resolve_run(TINY, {"transport": transport, "case.depth": 0.01}))
+    source = task.source([recipe() for recipe in task.bank_blocks()])
+    sent = source("train", start, count)
+    return source, sent, *map(np.asarray, task.receiver()(sent))
+
+
+def test_half_precision_changes_only_the_rounding():
+    (*_, half, labels), (*_, full, same) = (delivered(transport, 0, 32) for transport in ("float16", "float32"))
+    assert half.dtype == np.float16
+    np.testing.assert_allclose(half, full, rtol=5e-4, atol=1e-7)
+    np.testing.assert_array_equal(labels, same)
+
+
+def test_noise_on_the_device_is_fresh_and_white_and_carries_the_banks_signals():
+    source, _, windows, labels = delivered("signals", 0, 64)
+    quiet = windows[labels[:, 0] == 0].reshape(32, -1)
+    assert stats.kstest(quiet.ravel(), "norm").pvalue > 0.01
+    assert abs(np.corrcoef(quiet) - np.eye(32)).max() < 0.1
+    np.testing.assert_array_equal(delivered("signals", 21, 30)[2], windows[21:51])
+    strips, params = source.bank.draw(streams.generator(0, "train", 0), 8, 64)
+    strips.add_to(signals := np.zeros_like(windows[:8]), params["first_bin"])
+    assert signals.std() > 100
+    assert np.std(windows[1:16:2] - signals) == pytest.approx(1, abs=0.03)
+
+
+@pytest.mark.parametrize("transport", ["float16", "signals"])
+def test_a_network_learns_from_any_transport(transport, tiny_run, tmp_path):
+    LocalEngine().train(WindowTask(resolve_run(TINY, {"transport": transport})), Folder(tmp_path))
+    assert history(tmp_path)[-1][0] == pytest.approx(history(tiny_run)[-1][0], abs=0.1)
 
 
 @given(st.integers(1, 8), st.integers(2, 64), st.integers(1, 64))
@@ -109,6 +143,7 @@ def test_jax_trains_without_tensorflow_ray_mlflow_or_lal(tiny_run, tmp_path):
         "from raysearch.cli.main import main; sys.exit(main(sys.argv[1:]))"
     )
     arguments = ["train", "--engine", "local", *config(tmp_path), "--out", str(tmp_path / "run")]
+    arguments += ["--set", "transport=signals"]
     subprocess.run([sys.executable, "-c", script, *arguments], env=os.environ | {"KERAS_BACKEND": "jax"}, check=True)
     detector = raysearch.load(tmp_path / "run")  # on TensorFlow
     stored = Folder(tmp_path / "run").read_table("injections.parquet")

@@ -1,9 +1,8 @@
 """Settings, presets and training examples of the compact network."""
 
 import math
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-import numpy as np
 from pydantic import Field
 
 from raysearch import streams
@@ -13,9 +12,6 @@ from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 from raysearch.models.base import Detector, ModelSettings, Preset
 from raysearch.models.compact import design
-
-if TYPE_CHECKING:
-    from raysearch.cw.bank import Bank
 
 LAPTOP_CROP = 1000  # sweep x span of the cases that get the laptop preset's full number of steps
 MAX_STRETCHES = 512
@@ -27,6 +23,7 @@ class CompactSettings(ModelSettings):
     """Budgets. Stretch length, taps, slopes and the head's coherence follow from them and the case."""
 
     name: Literal["compact"] = "compact"
+    outputs: ClassVar[int] = 2
     jit_compile: ClassVar[bool | str] = True
 
     filters: int = Field(24, ge=1, le=1024, description="patches of the prior; the cost grows with them")
@@ -82,20 +79,10 @@ class CompactSettings(ModelSettings):
         layout = design.design(self, case).layout
         return (math.ceil(layout.taps / layout.stretch_segments),)
 
-    def crop_bins(self, case: Case) -> int:
-        """The width of a training example: the fewest whole blocks that hold every signal."""
+    def example_bins(self, case: Case) -> int:
+        """The fewest whole blocks that hold every signal."""
         block = design.design(self, case).layout.block_bins
         return block * math.ceil((case.signal_width(case.segments) + 2 * prior.EDGE_BINS) / block)
-
-    def examples(
-        self, case: Case, bank: "Bank", rng: np.random.Generator, count: int, progress: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        bins = self.crop_bins(case)
-        crops, labels = noise.noise(case, rng, count, bins), np.zeros((count, 2), np.float32)
-        strips, params = bank.draw(rng, count // 2, bins)
-        strips.add_to(crops[1::2], params["first_bin"])
-        labels[1::2] = 1
-        return crops, labels
 
     def build(self, case: Case) -> Any:
         from raysearch.models.compact.network import CompactNetwork
@@ -103,7 +90,7 @@ class CompactSettings(ModelSettings):
         plan = design.design(self, case)
         network = CompactNetwork(plan.layout)
         network.start_from(design.starting_weights(plan))
-        network.centre_on(noise.noise(case, streams.generator(0, "train/compact-noise"), 4, self.crop_bins(case)))
+        network.centre_on(noise.noise(case, streams.generator(0, "train/compact-noise"), 4, self.example_bins(case)))
         return network
 
     def load(self, folder: Folder) -> Any:

@@ -1,7 +1,6 @@
 """Which model searches the data: the plain cascade, or a trained run that fits them."""
 
 import functools
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,6 @@ from raysearch.cw.case import Case
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 from raysearch.models.base import Detector
-from raysearch.models.networks import MODEL_FILE
 from raysearch.runs import trained
 from raysearch.runs.settings import RunSettings
 from raysearch.search import layout
@@ -27,10 +25,6 @@ class TrainedModel:
     @functools.cached_property
     def settings(self) -> RunSettings:
         return trained.trained_settings(self.folder)
-
-    @property
-    def sha256(self) -> str:
-        return hashlib.sha256(self.folder.read_bytes(MODEL_FILE)).hexdigest()
 
     def __call__(self, data: Case) -> Detector:
         """The run's detector, told of the data's gaps and weights."""

@@ -16,7 +16,7 @@ from raysearch.formats import lists
 from raysearch.formats.folder import Folder, join_tables
 from raysearch.models.cascade.settings import CascadeSettings
 from raysearch.runs import folder as run_folder
-from raysearch.runs import tracking
+from raysearch.runs import tracking, trained
 from raysearch.runs.engine import Engine
 from raysearch.runs.search import summary, tables
 from raysearch.runs.search.models import TrainedModel
@@ -97,7 +97,7 @@ def _identity(settings: SearchSettings, job: Job) -> _Identity:
         search=settings.model_dump(mode="json", exclude=_PATHS),
         data_sha256=dataset.fingerprint(job.channels),
         lists_sha256=hashlib.sha256(repr([(key, values.tolist()) for key, values in listed]).encode()).hexdigest(),
-        model_sha256=job.detector.sha256 if isinstance(job.detector, TrainedModel) else None,
+        model_sha256=trained.model_sha256(job.detector.folder) if isinstance(job.detector, TrainedModel) else None,
     )
 
 

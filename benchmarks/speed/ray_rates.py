@@ -1,0 +1,140 @@
+"""What Ray costs: work through it by the clock, beside the same work done bare."""
+
+import functools
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import raysearch
+from benchmarks.speed import inputs
+from benchmarks.speed.generation import draw
+from benchmarks.speed.timing import BIN, USERS_ENVIRONMENT, Row, cpu_seconds, seconds
+from raysearch.cluster.engine import RayEngine
+from raysearch.cw.reference import lal_windows
+from raysearch.formats.folder import Folder
+from raysearch.runs.engine import LocalEngine
+from raysearch.runs.search import workflow
+from raysearch.runs.settings import resolve_run
+from raysearch.runs.window_task import WindowTask
+from raysearch.search.settings import SearchSettings
+from raysearch.search.study import Study as SearchStudy
+from raysearch.search.worker import Loaded, Searcher
+from raysearch.studies.sensitivity import Study
+from raysearch.studies.skymap import SkyStudy
+from raysearch.training.loop import HISTORY_FILE, PROGRESS_FILE
+
+TRANSPORTS = ("float32", "float16", "signals")
+
+
+def fresh() -> Folder:
+    return Folder(tempfile.mkdtemp(dir="."))
+
+
+def batches() -> Iterator[Row]:
+    """From one generator to tensors in the trainer, which for "signals" draws the noise."""
+    import keras
+
+    case = raysearch.get_case("allsky-20")
+
+    def plainly() -> None:
+        windows = np.random.default_rng().standard_normal((256, *case.shape), np.float32)
+        windows[::2] += lal_windows(case, draw(case, 128))
+
+    (peer,) = cpu_seconds(plainly, rounds=1)
+    for transport in TRANSPORTS:
+        task = WindowTask(resolve_run({"case": case, "preset": "paper", "bank_size": 1024, "transport": transport}))
+        receive = task.receiver()
+        with RayEngine(1) as engine, engine.pool(lambda task=task: task.source([task.bank_blocks()[0]()])) as pool:
+            sent = pool.map(lambda source, step: source("train", 256 * step, 256), range(24))
+            times = [(keras.ops.convert_to_tensor(receive(batch)[0]), time.perf_counter())[1] for batch in sent]
+        yield Row(f"A batch of 256, sent as `{transport}`", np.diff(times[8:]).mean(), "LAL and NumPy", peer)
+
+
+def training() -> Iterator[Row]:
+    run = {"case": "allsky-20-short", "training": {"epochs": 2, "steps_per_epoch": 250}, "validation.signals": 0}
+    run["training.validation_examples"] = 128
+
+    def last_epoch(engine: Any, transport: str) -> dict[str, float]:
+        engine.train(WindowTask(resolve_run(run, {"transport": transport})), folder := fresh())
+        return {key: column[-1] for key, column in folder.read_table(HISTORY_FILE).items()}
+
+    local = last_epoch(LocalEngine(), "float32")
+    in_memory = (1 - local["wait_fraction"]) / local["examples_per_second"]
+    with RayEngine() as engine:
+        for transport in TRANSPORTS:
+            ray = last_epoch(engine, transport)
+            label = f"An example through Ray Train, sent as `{transport}`; the trainer waits {ray['wait_fraction']:.1%}"
+            yield Row(label, 1 / ray["examples_per_second"], "the same steps on data in memory", in_memory)
+
+
+def studies() -> Iterator[Row]:
+    """The compact network on allsky-20, with the workers already started."""
+    run = Path(inputs.compact_run("allsky-20")).absolute()
+    detector = raysearch.load(run)
+    case, sky = detector.case, SkyStudy(detector.case, detector.threshold, 0)
+
+    def bare() -> None:
+        detector.score(raysearch.signal_windows(case, draw(case, 32)) + raysearch.noise_windows(case, 32), 0)
+
+    mapped = []
+    for workers in (1, 2):
+        with RayEngine(workers) as engine, engine.pool(functools.partial(raysearch.load, run)) as pool:
+            sky.measure(65, 16, 8, pool, fresh())
+            mapped.append(seconds(functools.partial(sky.measure, 65, 8, 200, pool, fresh())) / 1600)
+            if workers == 1:
+                evaluated = seconds(functools.partial(Study(case, 0, 0.01, 3, pool, fresh()).signals, 1024)) / 1024
+                bound = cpu_seconds(bare, rounds=15)[0] / 32
+    yield Row("An injection of an evaluation, on one Ray worker", evaluated, "bare generation and scoring", bound)
+    yield Row("An injection of a sky map, on one Ray worker", mapped[0], "the same", bound)
+    yield Row("An injection of a sky map, on two", mapped[1], "one", mapped[0])
+
+
+def search() -> Iterator[Row]:
+    """Checking, reading and converting the files count; so do the windows of noise for the p-values."""
+    settings = SearchSettings.parse({"sfts": str(Path(inputs.sfts(10)).absolute()), "band": "50:51"})
+    started = time.perf_counter()
+    job = workflow.prepare(settings, Path())
+    checking = time.perf_counter() - started
+
+    def warmed_up() -> Searcher:
+        """With the banks built, as they are for the bare rate."""
+        loaded = (searcher := Searcher(job)).load(0)
+        loaded.detector.score(raysearch.noise_windows(loaded.case, 1), loaded.cell.bins.start)
+        return searcher
+
+    with RayEngine(1) as engine, engine.pool(warmed_up) as pool:
+        next(pool.map(lambda *_: None, [0]))
+        started = time.perf_counter()
+        findings = SearchStudy(job, pool, fresh()).search()
+        spent = time.perf_counter() - started + checking + findings.seconds["reading_seconds"]
+    loaded = Loaded(job, 0)
+    windows = raysearch.noise_windows(loaded.case, 50)
+    (bare,) = cpu_seconds(lambda: loaded.detector.score(windows, loaded.cell.bins.start), rounds=3)
+    count = findings.noise_windows + sum(cell.windows for cell in job.cells)
+    yield Row("A window of a search over 1 Hz and 10 days of SFTs", spent / count, "the cascade's `score`", bare / 50)
+
+
+def first_step() -> Iterator[Row]:
+    start_ray = "import tensorflow; from raysearch.cluster import session\nwith session.connect(): print(flush=True)"
+    silent: dict[str, Any] = {"env": USERS_ENVIRONMENT, "stderr": subprocess.DEVNULL}
+
+    def bound() -> float:
+        with subprocess.Popen([sys.executable, "-c", start_ray], stdout=subprocess.PIPE, **silent) as process:
+            return seconds(process.stdout.readline)
+
+    def ours() -> float:
+        out, started = fresh(), time.perf_counter()
+        with subprocess.Popen([BIN / "raysearch", "train", "--out", str(out)], stdout=subprocess.PIPE, **silent) as job:
+            while not out.has(PROGRESS_FILE) and job.poll() is None:
+                time.sleep(0.05)
+            job.terminate()
+            return time.perf_counter() - started
+
+    times = np.median([(ours(), bound()) for _ in range(3)], axis=0)
+    yield Row("`raysearch train` up to its first step", times[0], "importing TensorFlow, and `ray.init`", times[1])

@@ -1,0 +1,42 @@
+"""Time and peak memory of whole commands on the local engine, at a usual size and at ten times that."""
+
+import subprocess
+import tempfile
+from collections.abc import Iterator
+
+from benchmarks import resources
+from benchmarks.speed import inputs
+from benchmarks.speed.timing import BIN, USERS_ENVIRONMENT, Row
+
+
+def tenfold() -> Iterator[Row]:
+    skymap = ["skymap", inputs.compact_run("allsky-20-short"), "--set", "rho_squared=60", "--positions"]
+    train = [
+        "train",
+        "--case",
+        "allsky-20",
+        *inputs.FEW_STEPS,
+        "validation.signals=0",
+        "training.validation_examples=8",
+    ]
+    train += inputs.FEW_SAMPLES
+    sizes = {
+        "A sky map of 1,000 positions": [[*skymap, count] for count in (100, 1000)],
+        "A search of 2 Hz": [["search", "--sfts", inputs.sfts(2), "--band", band] for band in ("50:50.2", "50:52")],
+        "Training with a bank of 40,960": [[*train, f"bank_size={size}"] for size in (4096, 40960)],
+        "A scan of 20,480 s of strain": [
+            ["burst", "scan", inputs.burst_run(), "--strain", *inputs.strain(span)] for span in (2048, 20480)
+        ],
+    }
+    for label, commands in sizes.items():
+        usual, large = (
+            resources.measure(
+                [BIN / "raysearch", *command, "--engine", "local", "--out", tempfile.mkdtemp(dir=".")],
+                interval=0.5,
+                env=USERS_ENVIRONMENT,
+                stdout=subprocess.DEVNULL,
+            )
+            for command in commands
+        )
+        yield Row(label, large.seconds, "a tenth of it", usual.seconds)
+        yield Row("Its peak memory", large.gigabytes[-1], "the same", usual.gigabytes[-1], "GB")
