@@ -1,7 +1,7 @@
 """The cascade's sensitivity, cost and parameter errors on all 14 cases. About 80 CPU-minutes; resumable.
 
-python -m benchmarks.cascade --work /tmp/cascade [ROW ...]    # measure; each row goes into the results file
-python -m benchmarks.cascade_tables                           # rewrite the tables in the docs
+python -m benchmarks.cascade --work DIR [ROW ...]    # measure; each row goes into the results file
+python -m benchmarks.cascade_tables                  # rewrite the tables in the docs
 """
 
 import argparse

@@ -24,7 +24,7 @@ def p_det(row: dict) -> str:
 def rewrite(name: str, rows: list[list], *headers: str) -> None:
     """Replace what lies between the page's two marks of that name."""
     mark = f"<!-- cascade {name} -->"
-    table = tabulate(rows, headers, "github", disable_numparse=True) if rows else "Not yet measured."
+    table = tabulate(rows, headers, "github", disable_numparse=True)
     text, found = re.subn(f"{mark}.*{mark}", f"{mark}\n\n{table}\n\n{mark}", PAGE.read_text(), flags=re.DOTALL)
     if not found:
         sys.exit(f"{PAGE} has no pair of {mark}")
@@ -34,15 +34,15 @@ def rewrite(name: str, rows: list[list], *headers: str) -> None:
 if __name__ == "__main__":
     results = json.loads(RESULTS.read_text())
     cases = {name: results[name] for name in PUBLISHED if name in results}
-    missing = [name for name in PUBLISHED if name not in results]
     rewrite(
         "sensitivity",
         [
-            [name, f"{100 * PUBLISHED[name].p_det:.1f}", 90, p_det(row), *(round(row[key]) for key in COUNTS)]
+            [name, f"{100 * PUBLISHED[name].p_det:.1f}", 90, p_det(row), f"{100 * row['lost']:.1f}"]
+            + [round(row[key]) for key in COUNTS]
             for name, row in cases.items()
-        ]
-        + [[name, f"{100 * PUBLISHED[name].p_det:.1f}", 90, "not yet measured"] for name in missing],
-        *("Case", "Paper %", "Weave %", "Cascade %", "CPU-ms a window", "Signals", "Noise windows", "Training CPU-s"),
+        ],
+        *("Case", "Paper %", "Weave %", "Cascade %", "Lost %", "CPU-ms a window", "Signals", "Noise windows"),
+        "Training CPU-s",
     )
     rewrite(
         "errors",

@@ -69,7 +69,12 @@ def documented(page, language):
 def confined(home):
     """An environment in which Ray and MLflow neither listen nor connect beyond loopback."""
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    own = {"HOME": str(home), "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "RAY_AUTH_TOKEN": secrets.token_hex(16)}
+    own = {"RAY_worker_niceness": "0"}  # or the other tests starve its workers
+    own |= {
+        "HOME": str(home),
+        "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+        "RAY_AUTH_TOKEN": secrets.token_hex(16),
+    }
     keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_DEFAULT_REGION": "us-east-1"}
     return os.environ | session.DEFAULTS | session.LOOPBACK | own | keys | {"AWS_EC2_METADATA_DISABLED": "true"}
 

@@ -1,6 +1,7 @@
 """Jobs on two nodes and a head lose actors, a node and their driver, and still equal a run that lost nothing."""
 
 import contextlib
+import os
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from support import (
     finish,
     history,
     raysearch,
+    run,
     started,
     wait_for,
     weights,
@@ -27,9 +29,7 @@ from support import (
 from raysearch.cli.main import main
 from raysearch.formats.folder import Folder
 from raysearch.runs import layers, tracking
-from raysearch.runs.engine import LocalEngine
 from raysearch.runs.settings import resolve_run
-from raysearch.runs.window_task import WindowTask
 
 pytestmark = pytest.mark.slow
 ACTOR, TRAINER, TRIAL = "ray::Worker", "ray::RayTrainWorker", "ray::ImplicitFunc"  # a generator or an evaluator, ...
@@ -81,6 +81,12 @@ def locally(*command):
     assert main([*map(str, command), "--engine", "local"]) == 0
 
 
+def train_on_one_thread(*options):
+    """Like a trainer on these nodes. Another number of threads rounds differently, and training magnifies that."""
+    threads = {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1"}
+    run("train", *options, "--engine", "local", env=os.environ | threads)
+
+
 def assert_same_tables(first, second, *names):
     for name in names:
         np.testing.assert_equal(Folder(first).read_table(name), Folder(second).read_table(name))
@@ -121,15 +127,15 @@ def test_training(cluster, tmp_path):
         cluster.kill(ACTOR)
         finish(job)
     assert done < set(history(out))
-    locally(*command, tmp_path / "local")
-    np.testing.assert_allclose(weights(out), weights(tmp_path / "local"), atol=1e-6)
+    train_on_one_thread(*command[1:], tmp_path / "local")
+    np.testing.assert_array_equal(weights(out), weights(tmp_path / "local"))
     results = [Folder(tmp_path / name).read_json("evaluation.json") for name in ("ray", "local")]
     assert results[0]["p_det"] == results[1]["p_det"]
 
 
 def test_a_sky_map(cluster, tiny_run, tmp_path):
-    run, out = shutil.copytree(tiny_run, tmp_path / "run"), tmp_path / "ray"
-    command = ["skymap", run, "--positions", 1600, "--injections", 100, "--set", "rho_squared=600", "--out"]
+    trained, out = shutil.copytree(tiny_run, tmp_path / "run"), tmp_path / "ray"
+    command = ["skymap", trained, "--positions", 1600, "--injections", 100, "--set", "rho_squared=600", "--out"]
     done = survive(cluster, [*command, out], lambda: shards(out), *evaluator_faults(cluster))
     with cluster.job(*command, out, "--workers", 1) as job:
         finish(job)
@@ -186,8 +192,8 @@ def test_a_sweep_which_also_records_rejected_and_failed_trials(cluster, tmp_path
     assert [path.parent.name for path in out.glob("**/injections.parquet")] == ["best"]
     best = resolve_run(layers.from_file(str(out / "best.yaml")))
     assert (best.case.segment_duration, best.training.learning_rate) == (43200, 0.003)
-    LocalEngine().train(WindowTask(best), Folder(tmp_path / "local"))
-    np.testing.assert_allclose(weights(out / "best"), weights(tmp_path / "local"), atol=1e-6)
+    train_on_one_thread("--config", out / "best.yaml", "--out", tmp_path / "local")
+    np.testing.assert_array_equal(weights(out / "best"), weights(tmp_path / "local"))
 
     client = mlflow.MlflowClient(f"sqlite:///{tracking.embedded_store()}")
     parent = Folder(out).read_json(tracking.STATE_FILE)["run_id"]
