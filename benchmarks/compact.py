@@ -26,7 +26,6 @@ CHOICES: dict[str, dict[str, Any]] = {
     "12 h stretches": {"stretch_duration": 43200},
     "2 d stretches": {"stretch_duration": 172800},
     "half the taps": {"kernel_scale": 0.5},
-    "a quarter of the tracks kept": {"block_band": 8.8e-3},
 }
 
 

@@ -1,7 +1,9 @@
 """Work cut into shards. A pool runs them, here or on a cluster, and a folder keeps the finished ones."""
 
+import contextlib
 import functools
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -54,6 +56,19 @@ def _compute_and_store(
     table = function(state, shard)
     folder.write_table(name, table)
     return table
+
+
+@contextlib.contextmanager
+def in_background(work: Callable[[threading.Event], None]) -> Iterator[None]:
+    """Run `work` in a thread during the block. It must return once the event that it is given is set."""
+    stop = threading.Event()
+    thread = threading.Thread(target=work, args=(stop,), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
 
 
 def progress_bar(label: str, total: int, done: int, unit: str) -> tqdm:

@@ -21,7 +21,7 @@ def add_command(
     parser.add_argument("--seed", type=int)
     parser.add_argument("--config", metavar="FILE.yaml", help="settings file")
     parser.add_argument("--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE", help="single settings")
-    where = parser.add_argument_group("where it runs (results do not depend on these)")
+    where = parser.add_argument_group("where it runs (results depend on these only through rounding)")
     where.add_argument("--engine", choices=["ray", "local"], default="ray", help="local is one process, without Ray")
     where.add_argument("--workers", type=_positive, help="trainers or evaluators; by default what suits the cluster")
     where.add_argument("--generators", type=_positive, help="actors that make batches, for each trainer")

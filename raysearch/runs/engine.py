@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
 from raysearch import parallel
@@ -63,15 +63,13 @@ def check_memory(needed: int, available: float | None = None) -> None:
         )
 
 
-@contextlib.contextmanager
-def watch_training(task: Task, folder: Folder) -> Iterator[None]:
+def watch_training(task: Task, folder: Folder) -> contextlib.AbstractContextManager[None]:
     """Show the progress that the trainer, wherever it runs, notes in `folder`."""
-    stop = threading.Event()
 
     def steps_done() -> int:
         return folder.read_json(loop.PROGRESS_FILE)["step"] if folder.has(loop.PROGRESS_FILE) else 0
 
-    def follow() -> None:
+    def follow(stop: threading.Event) -> None:
         while not folder.has(loop.PROGRESS_FILE):  # start-up does not count towards the rate
             if stop.wait(0.2):
                 return
@@ -86,10 +84,4 @@ def watch_training(task: Task, folder: Folder) -> Iterator[None]:
                 bar.update(steps_done() - bar.n)
 
     folder.delete(loop.PROGRESS_FILE)
-    thread = threading.Thread(target=follow, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
+    return parallel.in_background(follow)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import filelock
 
+from raysearch import parallel
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 
@@ -50,7 +51,7 @@ def _lease(folder: Folder) -> Iterator[None]:
         folder.write_bytes(LOCK_FILE, token := uuid.uuid4().bytes)
         return token
 
-    def keep_renewing() -> None:
+    def keep_renewing(stop: threading.Event) -> None:
         while not stop.wait(BEAT):
             with contextlib.suppress(OSError):
                 renew()
@@ -64,13 +65,10 @@ def _lease(folder: Folder) -> Iterator[None]:
     time.sleep(BEAT)  # of commands that start together, the last to write wins
     if current() != own:
         raise _in_use(folder)
-    stop, thread = threading.Event(), threading.Thread(target=keep_renewing, daemon=True)
-    thread.start()
     try:
-        yield
+        with parallel.in_background(keep_renewing):
+            yield
     finally:
-        stop.set()
-        thread.join()
         folder.delete(LOCK_FILE)
 
 

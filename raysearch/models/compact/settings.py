@@ -29,7 +29,7 @@ class CompactSettings(ModelSettings):
     filters: int = Field(24, ge=1, le=1024, description="patches of the prior; the cost grows with them")
     head_filters: int = Field(12, ge=1, le=64, description="for each filter")
     codewords: int = Field(64, ge=1, le=4096, description="phase patterns that the head tries")
-    block_band: float = Field(2.2e-3, gt=0, le=1, description="Hz from which each filter keeps one track")
+    block_band: float = Field(4.4e-3, gt=0, le=1, description="Hz from which each filter keeps one track")
     slope_step: float = Field(1.25, ge=0.1, le=10, description="between tracks, in stretch bins over the span")
     kernel_scale: float = Field(1, gt=0, le=4, description="multiplies the derived numbers of taps")
     stretch_duration: float | None = Field(None, gt=0, le=4 * DAY, description="s; derived by default")
