@@ -7,6 +7,7 @@ import pytest
 from raysearch.burst import conditioning, simulation
 from raysearch.errors import InputError
 from raysearch.formats.strain import Strain, open_strain, write_strain
+from raysearch.runs.burst import triggers
 
 
 def test_reads_a_gwosc_file(shared_data):
@@ -45,3 +46,9 @@ def test_gaps_edges_and_short_stretches_are_skipped(filler):
     runs = np.array(Strain("H1", 0, 1024, whitened).stretches()) / 1024
     np.testing.assert_allclose(runs, [[1.5, 18.5], [31.5, 62.5]], atol=0.01)
     assert np.nanmax(np.abs(whitened)) < 5
+
+
+def test_a_peak_that_two_windows_find_alike_is_one_trigger():
+    slide, position = np.array([0, 0, 0, 0, 1]), np.array([10, 11, 13, 30, 11])
+    kept = triggers.cluster(slide, position, np.array([8.0, 8.0, 3.0, -2.0, 1.0]))
+    assert (kept[:2].sum(), *kept[2:]) == (1, False, True, True)

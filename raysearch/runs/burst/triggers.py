@@ -20,7 +20,8 @@ LOG_GLITCH_ODDS = np.log(0.01)  # prior odds of a glitch against plain noise, fo
 LOUDEST_SAMPLE = 100.0  # louder windows are scaled down, to stay within float32's precision
 LOUDNESS_CAP = 8.0  # most that one detector adds to the coincidence cut, so glitches cannot raise it far
 FEWEST_PAIRS = 2000  # of slid windows that pass the coincidence cut
-BATCH = 128
+EXAMINED_SHARE = 1 / 300  # of all pairs, if that is more
+BATCH = 16  # the filters' outputs stay in the CPU's cache
 
 
 @dataclass(frozen=True)
@@ -59,13 +60,13 @@ def find_triggers(bank: Any, whitened: np.ndarray, slides: int) -> Triggers:
     spread = np.linspace(SMALLEST_SLIDE, len(grid) - SMALLEST_SLIDE, slides)
     shifts = np.unique([0, *spread.astype(int)])
     together = np.array([loudness[:, 0] + np.roll(loudness[:, 1], -shift) for shift in shifts])
-    kept = min(max(FEWEST_PAIRS, len(shifts) * len(grid) // 200), together[1:].size)
+    kept = min(max(FEWEST_PAIRS, round(EXAMINED_SHARE * together.size)), together[1:].size)
     slide, window = np.nonzero(together >= np.partition(together[1:], -kept, axis=None)[-kept])
 
     examined = apply(compiled(bank.examine, 4), window, (window + shifts[slide]) % len(grid)).astype(float)
     coherent, alone, offset = examined[:, 0], examined[:, 1:3], examined[:, 3]
     statistic = rank(coherent, alone)
-    is_peak = _cluster(slide, grid[window], statistic)
+    is_peak = cluster(slide, grid[window], statistic)
 
     background = np.sort(statistic[is_peak & (slide > 0)])
     found = np.flatnonzero(is_peak & (slide == 0))
@@ -107,11 +108,12 @@ def rank(coherent: np.ndarray, alone: np.ndarray) -> np.ndarray:
     return coherent - np.logaddexp(0, logsumexp(alone, axis=1) + LOG_GLITCH_ODDS)
 
 
-def _cluster(slide: np.ndarray, position: np.ndarray, statistic: np.ndarray) -> np.ndarray:
-    """Whether each pair is the loudest of its neighbourhood in its own slide."""
+def cluster(slide: np.ndarray, position: np.ndarray, statistic: np.ndarray) -> np.ndarray:
+    """Whether each pair is the loudest of its neighbourhood in its own slide. Rows are sorted by slide."""
+    order = np.argsort(np.argsort(statistic))  # two windows that overlap can find the very same peak
     is_peak = np.zeros(len(slide), bool)
     for rows in np.split(np.arange(len(slide)), np.flatnonzero(np.diff(slide)) + 1):
-        series = np.full(position.max() + 1, -np.inf)
-        series[position[rows]] = statistic[rows]
-        is_peak[rows] = statistic[rows] == maximum_filter1d(series, 2 * CLUSTER + 1)[position[rows]]
+        series = np.full(position.max() + 1, -1)
+        series[position[rows]] = order[rows]
+        is_peak[rows] = order[rows] == maximum_filter1d(series, 2 * CLUSTER + 1)[position[rows]]
     return is_peak
