@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from raysearch import parallel
+from raysearch import imports, parallel
 from raysearch.cluster import session
 from raysearch.cluster.capacity import Capacity, Layout
 from raysearch.errors import InputError
@@ -43,6 +43,7 @@ class RayEngine(contextlib.ExitStack):
         if folder.has(MODEL_FILE):
             return
         layout = training_layout(self.capacity, self.workers, self.generators, 1, task)
+        imports.large("ray.train")
         from raysearch.cluster import training
 
         device = "a GPU" if layout.gpus else f"{layout.cpus} CPU"

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from raysearch import imports
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 
@@ -25,8 +26,7 @@ def import_keras() -> Any:
     """Keras, with our defaults for TensorFlow where the user has set none."""
     for key, value in TENSORFLOW_DEFAULTS.items():
         os.environ.setdefault(key, value)
-    import keras
-
+    keras = imports.large("keras")
     # TensorFlow mistakes several networks in one process for needless retracing.
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
     return keras

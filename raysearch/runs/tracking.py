@@ -20,6 +20,7 @@ from typing import Any
 
 import filelock
 
+from raysearch import imports
 from raysearch.formats.folder import Folder
 from raysearch.models.networks import MODEL_FILE
 from raysearch.runs import folder as run_folder
@@ -105,8 +106,7 @@ class _Tracker:
         self._settled: set[str] = set()
 
     def _connect(self) -> None:
-        import mlflow
-
+        mlflow = imports.large("mlflow")
         server, store = os.environ.get("MLFLOW_TRACKING_URI"), embedded_store()
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME", EXPERIMENT)
         # Two processes that create the same database at once would both fail.
