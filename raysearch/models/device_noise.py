@@ -27,7 +27,11 @@ def sparse_examples(bank: Bank, rng: np.random.Generator, count: int, bins: int)
 def window_maker(bins: int) -> Callable[..., Any]:
     """A compiled function from `sparse_examples` to windows [n, segment, bins, channel] on the device."""
     keras = networks.import_keras()
-    ops = keras.ops
+    ops, generator = keras.ops, keras.random.SeedGenerator(0)
+
+    def normal(shape: tuple[int, ...], seed: Any) -> Any:
+        with keras.StatelessScope([(generator.state, seed)]):
+            return keras.random.normal(shape, dtype="float32", seed=generator)
 
     def windows(values: Any, starts: Any, seeds: Any) -> Any:
         count, segments, width, detectors, _ = values.shape
@@ -35,6 +39,6 @@ def window_maker(bins: int) -> Callable[..., Any]:
         place = (ops.arange(bins, dtype="int32")[:, None] - starts[:, :, None])[..., None]
         signals = ops.take_along_axis(values, ops.clip(place, 0, width - 1), axis=2)
         signals = ops.reshape(ops.where((place >= 0) & (place < width), signals, 0), (count, *shape))
-        return signals + ops.map(lambda seed: keras.random.normal(shape, dtype="float32", seed=seed), seeds)
+        return signals + ops.map(lambda seed: normal(shape, seed), seeds)
 
     return networks.compiled(windows)
