@@ -17,3 +17,8 @@ def large(name: str) -> Any:
         if first:
             gc.freeze()
             gc.enable()
+
+
+def collect_rarely() -> None:
+    """For processes whose imports are not ours to wrap, such as Ray Train's actors."""
+    gc.set_threshold(100_000)

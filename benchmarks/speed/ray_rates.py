@@ -15,7 +15,10 @@ import raysearch
 from benchmarks.speed import inputs
 from benchmarks.speed.generation import draw
 from benchmarks.speed.timing import BIN, USERS_ENVIRONMENT, Row, cpu_seconds, seconds
+from raysearch.cluster import session
+from raysearch.cluster.capacity import Layout
 from raysearch.cluster.engine import RayEngine
+from raysearch.cluster.training import bank_store, fit
 from raysearch.cw.reference import lal_windows
 from raysearch.formats.folder import Folder
 from raysearch.runs.engine import LocalEngine
@@ -37,7 +40,7 @@ def fresh() -> Folder:
 
 
 def batches() -> Iterator[Row]:
-    """From one generator to tensors in the trainer, which for "signals" draws the noise."""
+    """From one generator to tensors in the trainer's process."""
     import keras
 
     case = raysearch.get_case("allsky-20")
@@ -47,28 +50,33 @@ def batches() -> Iterator[Row]:
         windows[::2] += lal_windows(case, draw(case, 128))
 
     (peer,) = cpu_seconds(plainly, rounds=1)
-    for transport in TRANSPORTS:
-        task = WindowTask(resolve_run({"case": case, "preset": "paper", "bank_size": 1024, "transport": transport}))
-        receive = task.receiver()
-        with RayEngine(1) as engine, engine.pool(lambda task=task: task.source([task.bank_blocks()[0]()])) as pool:
-            sent = pool.map(lambda source, step: source("train", 256 * step, 256), range(24))
-            times = [(keras.ops.convert_to_tensor(receive(batch)[0]), time.perf_counter())[1] for batch in sent]
-        yield Row(f"A batch of 256, sent as `{transport}`", np.diff(times[8:]).mean(), "LAL and NumPy", peer)
+    with RayEngine(1) as engine:
+        for transport in TRANSPORTS:
+            run = {"case": case, "preset": "paper", "bank_size": 1024, "transport": transport}
+            task = WindowTask(resolve_run(run))
+            with engine.pool(lambda task=task: task.source([task.bank_blocks()[0]()])) as pool:
+                times = []
+                for batch in pool.map(lambda source, step: source("train", 256 * step, 256), range(24)):
+                    keras.tree.map_structure(keras.ops.convert_to_tensor, batch)
+                    times.append(time.perf_counter())
+            label = f"A batch of 256 windows, sent as `{transport}` ({sum(part.nbytes for part in batch) / 1e6:.0f} MB)"
+            yield Row(label, np.diff(times[8:]).mean(), "LAL and NumPy", peer)
 
 
 def training() -> Iterator[Row]:
-    run = {"case": "allsky-20-short", "training": {"epochs": 2, "steps_per_epoch": 250}, "validation.signals": 0}
-    run["training.validation_examples"] = 128
+    """The trainer and its generator have a core each. Each transport's bound is timed just before it."""
+    run = {"case": "allsky-20-short", "training": {"epochs": 2, "steps_per_epoch": 120}, "validation.signals": 0}
+    run |= {"training.validation_examples": 128, "bank_size": 1024}
 
-    def last_epoch(engine: Any, transport: str) -> dict[str, float]:
-        engine.train(WindowTask(resolve_run(run, {"transport": transport})), folder := fresh())
+    def last_epoch(train: Any, transport: str) -> dict[str, float]:
+        train(WindowTask(resolve_run(run, {"transport": transport})), folder := fresh())
         return {key: column[-1] for key, column in folder.read_table(HISTORY_FILE).items()}
 
-    local = last_epoch(LocalEngine(), "float32")
-    in_memory = (1 - local["wait_fraction"]) / local["examples_per_second"]
-    with RayEngine() as engine:
+    with session.connect(), bank_store(1) as bank:
         for transport in TRANSPORTS:
-            ray = last_epoch(engine, transport)
+            local = last_epoch(LocalEngine().train, "float32")
+            in_memory = (1 - local["wait_fraction"]) / local["examples_per_second"]
+            ray = last_epoch(functools.partial(fit, layout=Layout(1, 1, 0, 1, 1), bank=bank), transport)
             label = f"An example through Ray Train, sent as `{transport}`; the trainer waits {ray['wait_fraction']:.1%}"
             yield Row(label, 1 / ray["examples_per_second"], "the same steps on data in memory", in_memory)
 

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from raysearch import imports
 from raysearch.models.networks import TENSORFLOW_DEFAULTS
 
 DEFAULTS = {
@@ -17,6 +18,7 @@ DEFAULTS = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # an actor that asks for no GPU sees none
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # also how long an epoch's report blocks
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # an actor whose notices the loop does not read
     "RAY_AIR_NEW_OUTPUT": "0",  # only the older console output can be silenced
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -72,8 +74,9 @@ def _start_embedded(private_home: str, variables: dict[str, str]) -> None:
     # A head asks cloud metadata servers who hosts it, unless its home holds this file.
     Path(private_home, "ray_bootstrap_config.yaml").write_text("{}")
     home, os.environ["HOME"] = str(Path.home()), private_home
+    workers = {"env_vars": variables | {"HOME": home}, "worker_process_setup_hook": imports.collect_rarely}
     try:
-        ray.init("local", include_dashboard=False, runtime_env={"env_vars": variables | {"HOME": home}}, **_QUIET)
+        ray.init("local", include_dashboard=False, runtime_env=workers, **_QUIET)
     finally:
         os.environ["HOME"] = home
 

@@ -93,6 +93,7 @@ def mirror(folder: Folder) -> Iterator[None]:
 
 def follow(location: str) -> None:
     """Send what is new every few seconds, until the job closes this process's input or dies."""
+    os.nice(10)  # on a laptop, importing MLflow would delay the trainer's start
     tracker = _Tracker()
     while not select.select([sys.stdin], [], [], _INTERVAL)[0]:
         with contextlib.suppress(Exception):  # the job's last attempt reports what still fails
