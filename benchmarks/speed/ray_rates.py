@@ -1,5 +1,6 @@
 """What Ray costs: work through it by the clock, beside the same work done bare."""
 
+import contextlib
 import functools
 import subprocess
 import sys
@@ -14,8 +15,9 @@ import numpy as np
 import raysearch
 from benchmarks.speed import inputs
 from benchmarks.speed.generation import draw
-from benchmarks.speed.timing import BIN, USERS_ENVIRONMENT, Row, cpu_seconds, seconds
+from benchmarks.speed.timing import BIN, USERS_ENVIRONMENT, Row, cpu_seconds, in_turns, seconds
 from raysearch.cluster import session
+from raysearch.cluster.actors import ActorPool
 from raysearch.cluster.capacity import Layout
 from raysearch.cluster.engine import RayEngine
 from raysearch.cluster.training import bank_store, fit
@@ -88,44 +90,46 @@ def studies() -> Iterator[Row]:
     case, sky = detector.case, SkyStudy(detector.case, detector.threshold, 0)
 
     def bare() -> None:
-        detector.score(raysearch.signal_windows(case, draw(case, 32)) + raysearch.noise_windows(case, 32), 0)
+        for _ in range(4):
+            detector.score(raysearch.signal_windows(case, draw(case, 32)) + raysearch.noise_windows(case, 32), 0)
 
-    mapped = []
-    for workers in (1, 2):
-        with RayEngine(workers) as engine, engine.pool(functools.partial(raysearch.load, run)) as pool:
-            sky.measure(65, 16, 8, pool, fresh())
-            mapped.append(seconds(functools.partial(sky.measure, 65, 8, 200, pool, fresh())) / 1600)
-            if workers == 1:
-                evaluated = seconds(functools.partial(Study(case, 0, 0.01, 3, pool, fresh()).signals, 1024)) / 1024
-                bound = cpu_seconds(bare, rounds=15)[0] / 32
-    yield Row("An injection of an evaluation, on one Ray worker", evaluated, "bare generation and scoring", bound)
-    yield Row("An injection of a sky map, on one Ray worker", mapped[0], "the same", bound)
-    yield Row("An injection of a sky map, on two", mapped[1], "one", mapped[0])
+    load = functools.partial(raysearch.load, run)
+    with (
+        RayEngine(1) as engine,
+        engine.pool(load) as one,
+        contextlib.closing(ActorPool(load, 2, cpus=0, ahead=16)) as two,
+    ):
+        bound, evaluated, *mapped = in_turns(
+            bare,
+            lambda: Study(case, 0, 0.01, 3, one, fresh()).signals(256),
+            *(lambda pool=pool: sky.measure(65, 2, 200, pool, fresh()) for pool in (one, two)),
+            rounds=5,
+        )
+    yield Row(
+        "An injection of an evaluation, on one Ray worker", evaluated / 256, "bare generation and scoring", bound / 128
+    )
+    yield Row("An injection of a sky map, on one Ray worker", mapped[0] / 400, "the same", bound / 128)
+    yield Row("An injection of a sky map, on two", mapped[1] / 400, "one", mapped[0] / 400)
 
 
 def search() -> Iterator[Row]:
-    """Checking, reading and converting the files count; so do the windows of noise for the p-values."""
+    """With the banks built. Checking, reading and converting the files count, and so does the simulated noise."""
     settings = SearchSettings.parse({"sfts": str(Path(inputs.sfts(10)).absolute()), "band": "50:51"})
     started = time.perf_counter()
     job = workflow.prepare(settings, Path())
     checking = time.perf_counter() - started
 
-    def warmed_up() -> Searcher:
-        """With the banks built, as they are for the bare rate."""
-        loaded = (searcher := Searcher(job)).load(0)
-        loaded.detector.score(raysearch.noise_windows(loaded.case, 1), loaded.cell.bins.start)
-        return searcher
-
-    with RayEngine(1) as engine, engine.pool(warmed_up) as pool:
-        next(pool.map(lambda *_: None, [0]))
-        started = time.perf_counter()
-        findings = SearchStudy(job, pool, fresh()).search()
-        spent = time.perf_counter() - started + checking + findings.seconds["reading_seconds"]
-    loaded = Loaded(job, 0)
-    windows = raysearch.noise_windows(loaded.case, 50)
-    (bare,) = cpu_seconds(lambda: loaded.detector.score(windows, loaded.cell.bins.start), rounds=3)
-    count = findings.noise_windows + sum(cell.windows for cell in job.cells)
-    yield Row("A window of a search over 1 Hz and 10 days of SFTs", spent / count, "the cascade's `score`", bare / 50)
+    loaded, found = Loaded(job, 0), []
+    windows = raysearch.noise_windows(loaded.case, 150)
+    with RayEngine(1) as engine, engine.pool(lambda: Searcher(job)) as pool:
+        spent, bare = in_turns(
+            lambda: found.append(SearchStudy(job, pool, fresh()).search()),
+            lambda: loaded.detector.score(windows, loaded.cell.bins.start),
+            rounds=5,
+        )
+    spent += checking + found[0].seconds["reading_seconds"]
+    count = found[0].noise_windows + sum(cell.windows for cell in job.cells)
+    yield Row("A window of a search over 1 Hz and 10 days of SFTs", spent / count, "the cascade's `score`", bare / 150)
 
 
 def first_step() -> Iterator[Row]:

@@ -40,10 +40,14 @@ def seconds(work: Callable[[], Any], clock: Callable[[], float] = time.perf_coun
     return clock() - started
 
 
-def cpu_seconds(*works: Callable[[], Any], rounds: int = 5) -> list[float]:
-    """The median CPU time of each. They take turns, so that all meet the same load; a first round warms up."""
-    times = [[seconds(work, time.process_time) for work in works] for _ in range(1 + rounds)]
+def in_turns(*works: Callable[[], Any], rounds: int, clock: Callable[[], float] = time.perf_counter) -> list[float]:
+    """The median time of each. They take turns, so that all meet the same load; a first round warms up."""
+    times = [[seconds(work, clock) for work in works] for _ in range(1 + rounds)]
     return np.median(times[1:], axis=0).tolist()
+
+
+def cpu_seconds(*works: Callable[[], Any], rounds: int = 5) -> list[float]:
+    return in_turns(*works, rounds=rounds, clock=time.process_time)
 
 
 def in_process(*command: Any) -> None:
