@@ -1,4 +1,4 @@
-"""The cascade's sensitivity, cost and parameter errors on all 14 cases. About 80 CPU-minutes; resumable.
+"""The cascade's sensitivity, cost and parameter errors on all 14 cases. About 90 CPU-minutes; resumable.
 
 python -m benchmarks.cascade --work DIR [ROW ...]    # measure; each row goes into the results file
 python -m benchmarks.cascade_tables                  # rewrite the tables in the docs
@@ -62,7 +62,6 @@ ROWS |= {
     "allsky-20 effort 3": Row("allsky-20", 6, 500, effort=3),
     "allsky-1000 effort 0.05": Row("allsky-1000", 6, 500, effort=0.05),
     "allsky-1000 effort 0.25": Row("allsky-1000", 6, 500, effort=0.25),
-    "allsky-1000 effort 3": Row("allsky-1000", 3, 250, effort=3),
 }
 
 
