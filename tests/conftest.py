@@ -18,6 +18,11 @@ for key, value in (networks.TENSORFLOW_DEFAULTS | tracking.MLFLOW_DEFAULTS).item
     os.environ.setdefault(key, value)
 
 
+def pytest_collection_modifyitems(items):
+    """The cluster tests take as long as all others, so one worker starts on them while the other does the rest."""
+    items.sort(key=lambda item: item.path.parent.name != "cluster")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_directory(tmp_path_factory):
     """Keeps the tests away from the user's runs, MLflow server and Ray cluster."""
