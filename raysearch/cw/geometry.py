@@ -68,7 +68,7 @@ def antenna_coefficients(alpha: np.ndarray, delta: np.ndarray) -> np.ndarray:
 
 def shapiro_delay(from_sun: np.ndarray, directions: np.ndarray) -> np.ndarray:
     """The Sun's Shapiro delay in s, [direction, time], as LAL defines it; `from_sun` is [time, 3]."""
-    distance = np.linalg.norm(from_sun, axis=-1)
+    distance = np.sqrt(np.vecdot(from_sun, from_sun))
     along = directions @ from_sun.T
     impact = np.sqrt(np.maximum(distance**2 - along**2, 0))
     through_sun = (impact < SUN_RADIUS) & (along < 0)

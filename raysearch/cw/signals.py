@@ -6,17 +6,17 @@ Fourier transformed. The result equals LAL's SFT times 2 / sqrt(Sn Tsft), so its
 
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy.fft
 
-from raysearch.cw import geometry
+from raysearch.cw import geometry, kernels
 from raysearch.cw.case import Case
 from raysearch.cw.catalogue import get_case
-from raysearch.cw.noise import allocate
+from raysearch.cw.noise import allocate, noise
 from raysearch.cw.observation import Observation
 from raysearch.cw.strips import Strips
 from raysearch.cw.tracks import Params
@@ -26,7 +26,7 @@ PARAMETERS = ("freq", "f1dot", "f2dot", "alpha", "delta", "cosi", "psi", "phi0",
 MAX_ACCELERATION = 1.2e-10  # of a detector, over c, in 1/s
 MAX_SAMPLES = 2**24  # of one signal
 _TAIL_BINS = 64  # room for the leakage of a rectangular segment, both sides together
-_SAMPLES_IN_CACHE = 32768
+_SIGNAL_SEGMENTS = 1024  # made at a time, so that the work stays in the CPU's cache
 
 
 def signal_windows(case: str | Case, params: Mapping[str, Any]) -> np.ndarray:
@@ -44,14 +44,34 @@ def signal_windows(case: str | Case, params: Mapping[str, Any]) -> np.ndarray:
 
 def inject(case: Case, params: Params, windows: np.ndarray) -> None:
     """Add signal i to `windows[i]`, which starts at its `first_bin` and may have any width."""
-    for part, made in _in_parts(case, params):
-        made.add_to(windows[part], params["first_bin"][part])
+    step = max(1, _SIGNAL_SEGMENTS // case.segments)
+    for start in range(0, len(windows), step):
+        part = {key: params[key][start : start + step] for key in PARAMETERS}
+        strips(case, part).add_to(windows[start : start + step], part["first_bin"])
+
+
+def in_noise(case: Case, params: Params, rng: np.random.Generator) -> np.ndarray:
+    """Each signal in a window of fresh noise."""
+    windows = noise(case, rng, len(params["freq"]))
+    inject(case, params, windows)
+    return windows
 
 
 def strips(case: Case, params: Params) -> Strips:
     """The signals in sparse form."""
-    parts = [made for _, made in _in_parts(case, params)]
-    return Strips(np.concatenate([p.values for p in parts]), np.concatenate([p.offsets for p in parts]))
+    grid = _grid(case.observation, case.segments, _samples_per_segment(case, params))
+    direction = geometry.unit_vector(params["alpha"], params["delta"])
+    series, offsets = kernels.heterodyne(
+        grid.arrival,
+        grid.response,
+        direction,
+        geometry.shapiro_delay(grid.from_sun, direction),
+        np.array([params["freq"], params["f1dot"], params["f2dot"]], float),
+        _amplitude(params).astype(np.complex64, order="C"),
+    )
+    values = scipy.fft.fft(series, norm="ortho", overwrite_x=True)
+    values *= grid.to_segment_start
+    return Strips(values, offsets)
 
 
 def rho_squared(case: Case, params: Params) -> np.ndarray:
@@ -62,11 +82,12 @@ def rho_squared(case: Case, params: Params) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _Grid:
-    """The geometry at the mid-points of equal parts of every segment, flat over (detector, segment, part)."""
+    """The geometry at the mid-points of equal parts of every segment."""
 
-    arrival: np.ndarray  # [4, sample]: (direction, 1) times this is the time at the barycentre
-    response: np.ndarray  # complex64 [6, sample]: the weighted tensor times sqrt(sample interval)
+    arrival: np.ndarray  # [detector, segment, 4, sample]: (direction, 1) times this is the time at the barycentre
+    response: np.ndarray  # float32 [detector, segment, 6, sample]: the weighted tensor times sqrt(sample interval)
     from_sun: np.ndarray  # [segment, 3]
+    to_segment_start: np.ndarray  # complex64 [sample]: moves a spectrum's phase back by half a sample
 
 
 @functools.lru_cache(maxsize=8)
@@ -76,18 +97,20 @@ def _grid(observation: Observation, segments: int, samples: int) -> _Grid:
     sampled = geometry.sample(observation, times, interval)
     arrival = np.concatenate([sampled.position, (times + sampled.einstein)[..., None]], -1)
     response = sampled.tensor * sampled.weight[..., None] * math.sqrt(interval)
+    shape = (len(observation.detectors), segments, samples, -1)
     return _Grid(
-        arrival.reshape(-1, 4).T.copy(),
-        response.reshape(-1, 6).T.astype(np.complex64, order="C"),
+        arrival.reshape(shape).swapaxes(2, 3).copy(),
+        response.reshape(shape).swapaxes(2, 3).astype(np.float32, order="C"),
         sampled.from_sun[0, samples // 2 :: samples],
+        np.exp(-1j * np.pi * np.arange(samples) / samples).astype(np.complex64),
     )
 
 
 @functools.lru_cache(maxsize=8)
 def tensor_products(observation: Observation) -> np.ndarray:
     """The integral of the weighted detector tensor's outer product, summed over detectors: [6, 6]."""
-    response = _grid(observation, 1, math.ceil(observation.span / 60)).response.real.astype(float)
-    return response @ response.T
+    response = _grid(observation, 1, math.ceil(observation.span / 60)).response[:, 0].astype(float)
+    return np.einsum("dik,djk->ij", response, response)
 
 
 def _amplitude(params: Params) -> np.ndarray:
@@ -102,51 +125,15 @@ def _amplitude(params: Params) -> np.ndarray:
 def _samples_per_segment(case: Case, params: Params) -> int:
     """Enough for the fastest signal of the case's prior and of `params`."""
 
-    def drift(freq: Any, f1dot: Any, f2dot: Any) -> float:
-        return np.max(np.multiply(freq, MAX_ACCELERATION) + np.abs(f1dot) + np.abs(f2dot) * case.span, initial=0)
+    def drift(freq: Any, f1dot: Any, f2dot: Any) -> Any:
+        return freq * MAX_ACCELERATION + abs(f1dot) + abs(f2dot) * case.span
 
-    fastest = max(
-        drift(case.freq[1], *case.spin_down_ranges(case.freq[1])),
-        drift(params["freq"], params["f1dot"], params["f2dot"]),
-    )
+    of_prior = drift(case.freq[1], *(max(map(abs, ends)) for ends in case.spin_down_ranges(case.freq[1])))
+    fastest = drift(params["freq"], params["f1dot"], params["f2dot"]).max(initial=of_prior)
     samples = max(128, 64 * math.ceil((fastest * case.segment_duration**2 + _TAIL_BINS) / 64))
     if samples * case.segments * len(case.detectors) > MAX_SAMPLES:
         raise InputError(f"a drift of {fastest:.3g} Hz/s is too fast to model: check freq, f1dot and f2dot")
     return samples
-
-
-def _in_parts(case: Case, params: Params) -> Iterator[tuple[slice, Strips]]:
-    """Yield (slice, Strips) for a few signals at a time, so that the work stays in the CPU's cache."""
-    samples = _samples_per_segment(case, params)
-    grid = _grid(case.observation, case.segments, samples)
-    shape = (-1, len(case.detectors), case.segments, samples)
-    within = (np.arange(samples) + 0.5) / samples
-    to_segment_start = np.exp(-1j * np.pi * np.arange(samples) / samples).astype(np.complex64)
-    direction = geometry.unit_vector(params["alpha"], params["delta"])
-    projection = np.column_stack([direction, np.ones(len(direction))])
-    amplitude = _amplitude(params).astype(np.complex64)
-    step = max(1, _SAMPLES_IN_CACHE // grid.arrival.shape[1])
-    for start in range(0, len(direction), step):
-        part = slice(start, start + step)
-        freq, f1dot, f2dot = (params[key][part, None, None, None] for key in ("freq", "f1dot", "f2dot"))
-        arrival = (projection[part] @ grid.arrival).reshape(shape)
-        arrival -= geometry.shapiro_delay(grid.from_sun, direction[part])[:, None, :, None]
-        cycles = arrival * (f2dot / 6)  # float64: the phase reaches 1e9 cycles
-        cycles += f1dot / 2
-        cycles *= arrival
-        cycles += freq
-        cycles *= arrival
-        offsets = np.rint((cycles[..., -1] - cycles[..., 0]) * samples / (samples - 1)) - samples // 2
-        cycles -= np.multiply(offsets[..., None], within, out=arrival)
-        cycles -= np.rint(cycles, out=arrival)
-        angle = cycles.astype(np.float32)
-        angle *= np.float32(2 * np.pi)
-        series = np.empty(angle.shape, np.complex64)
-        series.real, series.imag = np.cos(angle), np.sin(angle)
-        series *= (amplitude[part] @ grid.response).reshape(shape)
-        values = scipy.fft.fft(series, norm="ortho", overwrite_x=True)
-        values *= to_segment_start
-        yield part, Strips(values, offsets.astype(np.int64))
 
 
 def _checked(params: Mapping[str, Any]) -> Params:

@@ -19,8 +19,11 @@ class Strips:
         n, detectors, segments, _ = self.values.shape
         if windows.dtype != np.float32 or windows.shape != (n, segments, windows.shape[2], 2 * detectors):
             raise ValueError(f"strips of shape {self.values.shape} do not fit windows of shape {windows.shape}")
-        starts = self.offsets - np.broadcast_to(first_bin, n).astype(np.int64)[:, None, None]
-        _add(self.values, starts, np.broadcast_to(scale, n).astype(np.float32), windows.view(np.complex64))
+        _add(self.values, self.starts(first_bin), np.full(n, scale, np.float32), windows.view(np.complex64))
+
+    def starts(self, first_bin: np.ndarray | int) -> np.ndarray:
+        """[n, detector, segment] the offsets within windows that begin at `first_bin`."""
+        return self.offsets - np.asarray(first_bin, np.int64).reshape(-1, 1, 1)
 
     def trimmed(self, width: int) -> "Strips":
         """The central `width` bins of every strip."""

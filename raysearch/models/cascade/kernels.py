@@ -6,6 +6,7 @@ import scipy.fft
 from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy import float32, uint16, uint64
 
+from raysearch.cw.kernels import turn
 from raysearch.models.cascade.tables import TERMS_PER_PASS, Array, Blocks, Chirps, Codebook, Tracks
 
 ROWS = 16  # filtered at a time
@@ -183,19 +184,9 @@ def _demodulate(
 @_kernel
 def _unwind(values: Array, cycles: Array, real: Array, imaginary: Array) -> None:
     for i in range(len(values)):
-        cos, sin = _turn(cycles[i])
+        cos, sin = turn(cycles[i])
         real[i] = values[i].real * cos + values[i].imag * sin
         imaginary[i] = values[i].imag * cos - values[i].real * sin
-
-
-@_kernel
-def _turn(cycles: float) -> tuple[float, float]:
-    """Cosine and sine to 4e-4, by Taylor series of half the angle: the library's do not vectorise."""
-    x = float32(np.pi) * (cycles - np.rint(cycles))
-    xx, one = x * x, float32(1)
-    sin = x * (one + xx * (float32(-1 / 6) + xx * (float32(1 / 120) + xx * float32(-1 / 5040))))
-    cos = one + xx * (float32(-1 / 2) + xx * (float32(1 / 24) + xx * (float32(-1 / 720) + xx * float32(1 / 40320))))
-    return cos * cos - sin * sin, float32(2) * sin * cos
 
 
 @_kernel

@@ -1,0 +1,63 @@
+"""The signal model's inner loop. It releases the interpreter lock, so several threads can feed one GPU."""
+
+import numba
+import numpy as np
+from numpy import float32
+
+_kernel = numba.njit(cache=True, fastmath={"contract"}, nogil=True, error_model="numpy")
+
+
+@_kernel
+def turn(cycles: float) -> tuple[float, float]:
+    """Cosine and sine of float32 `cycles` to 2e-6, from fits to half the angle: the library's do not vectorise."""
+    x = cycles - np.rint(cycles)
+    xx = x * x
+    sin = x * (float32(3.141582) + xx * (float32(-5.1671411) + xx * (float32(2.5418853) + xx * float32(-0.55460407))))
+    cos = float32(4.0584113) + xx * (float32(-1.3318759) + xx * float32(0.2196881))
+    cos = float32(0.99999995) + xx * (float32(-4.9347928) + xx * cos)
+    return cos * cos - sin * sin, float32(2) * sin * cos
+
+
+@_kernel
+def heterodyne(
+    arrival: np.ndarray,
+    response: np.ndarray,
+    direction: np.ndarray,
+    delay: np.ndarray,
+    spin: np.ndarray,
+    amplitude: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each signal's complex64 series [n, detector, segment, sample], and the bins [n, detector, segment] taken out.
+
+    `arrival` [detector, segment, 4, sample] and `response` [detector, segment, 6, sample] are the geometry.
+    The signals have a `direction` [n, 3], a `delay` [n, segment] in s, a `spin` [(freq, f1dot, f2dot), n] and a
+    complex `amplitude` [n, 6] on the response.
+    """
+    detectors, segments, _, samples = arrival.shape
+    series = np.empty((len(direction), detectors, segments, samples), np.complex64)
+    offsets = np.empty((len(direction), detectors, segments), np.int64)
+    within = (np.arange(samples) + 0.5) / samples
+    cycles = np.empty(samples)  # float64: the phase reaches 1e9 cycles
+    real, imaginary = np.empty(samples, float32), np.empty(samples, float32)
+    for i, detector, segment in np.ndindex(offsets.shape):
+        place, late = arrival[detector, segment], delay[i, segment]
+        x, y, z = direction[i, 0], direction[i, 1], direction[i, 2]
+        freq, half_f1dot, sixth_f2dot = spin[0, i], spin[1, i] / 2, spin[2, i] / 6
+        for k in range(samples):
+            time = x * place[0, k] + y * place[1, k] + z * place[2, k] + place[3, k] - late
+            cycles[k] = time * (freq + time * (half_f1dot + time * sixth_f2dot))
+        offset = np.rint((cycles[-1] - cycles[0]) * samples / (samples - 1)) - samples // 2
+        offsets[i, detector, segment] = offset
+
+        real[:], imaginary[:] = 0, 0
+        for entry in range(6):
+            weight, tensor = amplitude[i, entry], response[detector, segment, entry]
+            for k in range(samples):
+                real[k] += weight.real * tensor[k]
+                imaginary[k] += weight.imag * tensor[k]
+        out = series[i, detector, segment]
+        for k in range(samples):
+            left = cycles[k] - offset * within[k]
+            cos, sin = turn(float32(left - np.rint(left)))
+            out[k] = complex(real[k] * cos - imaginary[k] * sin, real[k] * sin + imaginary[k] * cos)
+    return series, offsets
