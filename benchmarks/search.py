@@ -27,7 +27,7 @@ from raysearch.search import candidates, limits
 from raysearch.search.settings import ALLSKY_F1DOT, SearchSettings
 from raysearch.search.study import SIGNIFICANT, Study
 from raysearch.search.worker import Injections, Job, Loaded, Searcher
-from raysearch.studies import efficiency, injections, thresholds
+from raysearch.studies import efficiency, thresholds
 
 START, SPAN, SFT = 1238166018, 10 * DAY, 1800.0  # the first days of O3a
 DETECTORS = ("H1", "L1")
@@ -149,7 +149,7 @@ def on_noise(work: Path, data: Path) -> None:
     peaks = [detector.candidates(noise.noise(case, rng, 1, bins)[0], first_bin)["statistic"] for _ in range(6)]
     ideal_limit = threshold(np.concatenate(peaks), len(peaks) * 100 * case.band)
     drawn = limits.draw(case, rng, range(SIGNALS), ideal_limit.value, nothing)
-    drawn["statistic"] = detector.score(injections.in_noise(case, drawn, rng), drawn["first_bin"])
+    drawn["statistic"] = detector.score(signals.in_noise(case, drawn, rng), drawn["first_bin"])
     ideal = limits.depth_reached(drawn, ideal_limit)
     assert real
     assert ideal

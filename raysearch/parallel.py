@@ -1,10 +1,12 @@
 """Work cut into shards. A pool runs them, here or on a cluster, and a folder keeps the finished ones."""
 
+import collections
 import contextlib
 import functools
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol, TypeVar
 
 from tqdm import tqdm
@@ -56,6 +58,21 @@ def _compute_and_store(
     table = function(state, shard)
     folder.write_table(name, table)
     return table
+
+
+def in_threads(function: Callable[[Shard], Result], shards: Iterable[Shard], threads: int) -> Iterator[Result]:
+    """`map`, with `threads` shards under way ahead of the consumer. With no threads it works in the caller's."""
+    if not threads:
+        yield from map(function, shards)
+        return
+    with ThreadPoolExecutor(threads) as executor:
+        ahead: collections.deque[Future[Result]] = collections.deque()
+        for shard in shards:
+            ahead.append(executor.submit(function, shard))
+            if len(ahead) > threads:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
 
 
 @contextlib.contextmanager

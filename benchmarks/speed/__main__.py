@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.speed import generation, interfaces, models, ray_rates, scaling, weave
+from benchmarks.speed.timing import HEADER
 from raysearch.cluster.actors import limit_threads
 from raysearch.models import networks
 
@@ -33,7 +34,7 @@ def main() -> None:
     os.environ.pop("RAY_ADDRESS", None)
     limit_threads(1)
     networks.import_keras()
-    print("| Work | Ours | Against | Theirs | Theirs / ours |\n|---|---|---|---|---|")
+    print(HEADER)
     with tempfile.TemporaryDirectory() as scratch:
         (work := arguments.work or Path(scratch)).mkdir(parents=True, exist_ok=True)
         with contextlib.chdir(work):

@@ -14,6 +14,7 @@ import numpy as np
 from raysearch.cli.main import main
 
 BIN = Path(sys.executable).parent
+HEADER = "| Work | Ours | Against | Theirs | Theirs / ours |\n|---|---|---|---|---|"
 USERS_ENVIRONMENT = dict(os.environ)  # from before the benchmark limits its own threads
 
 

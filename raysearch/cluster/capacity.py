@@ -58,10 +58,11 @@ class Capacity:
     def node_memory(self) -> float:
         return max(nodes.memory for nodes in self.possible)
 
-    def for_evaluation(self, workers: int | None) -> Layout:
-        """By default a worker for each GPU that runs or, if there can be none, for each core."""
-        default = sum(nodes.count * (nodes.gpus if self.gpus else nodes.cpus) for nodes in self.running)
-        return self._checked(Layout(workers or max(1, default), 1, min(1, self.gpus)), "evaluators")
+    def for_evaluation(self, workers: int | None, gpu: bool) -> Layout:
+        """By default a worker for each GPU that runs or, if none is wanted or there can be none, for each core."""
+        gpus = min(int(gpu), self.gpus)
+        default = sum(nodes.count * (nodes.gpus if gpus else nodes.cpus) for nodes in self.running)
+        return self._checked(Layout(workers or max(1, default), 1, gpus), "evaluators")
 
     def for_training(self, workers: int | None, generators: int | None, runs: int = 1) -> Layout:
         """The layout of each of `runs` trainings that go on at once."""

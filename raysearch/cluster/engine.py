@@ -66,8 +66,8 @@ class RayEngine(contextlib.ExitStack):
         )
 
     @contextlib.contextmanager
-    def pool(self, setup: Callable[[], Any]) -> Iterator[parallel.Pool]:
-        layout = self.capacity.for_evaluation(self.workers)
+    def pool(self, setup: Callable[[], Any], gpu: bool = True) -> Iterator[parallel.Pool]:
+        layout = self.capacity.for_evaluation(self.workers, gpu)
         from raysearch.cluster.actors import ActorPool
 
         pool = ActorPool(setup, layout.workers, cpus=layout.cpus, gpus=layout.gpus, ahead=_SHARDS_AHEAD)

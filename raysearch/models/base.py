@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
-from raysearch.cw import noise
+from raysearch import parallel
+from raysearch.cw import noise, signals
 from raysearch.cw.case import Case
+from raysearch.cw.tracks import Params
 from raysearch.errors import InputError, RunError
 from raysearch.formats.folder import Folder, Table
-from raysearch.models import networks
+from raysearch.models import device_noise, networks
 from raysearch.schema import Settings
 
 if TYPE_CHECKING:
@@ -24,6 +26,10 @@ class Detector(abc.ABC):
 
     depends_on_frequency = False
     """Whether the statistic of noise depends on `first_bin`, so that each frequency needs its own threshold."""
+    batch: int | None = None
+    """The most windows that `score` gives `_score` at once."""
+    on_gpu = False
+    """Whether `_score` is given tensors on a GPU, and from several threads."""
 
     def __init__(self, case: Case) -> None:
         self.case = case
@@ -44,15 +50,31 @@ class Detector(abc.ABC):
 
         `first_bin` is the lowest bin, counted from 0 Hz: one for all windows or one for each.
         """
-        windows = _finite(windows)
+        windows = np.asarray(windows)
         if windows.shape[1:] != self.case.shape:
             expected = ", ".join(map(str, self.case.shape))
             raise InputError(f"{self.case.name} takes windows of shape (n, {expected}), not {windows.shape}")
         first_bins = _first_bins(first_bin, len(windows))
-        scores = self._score(windows, first_bins) if len(windows) else np.empty(0, np.float32)
-        if not np.isfinite(scores).all():
-            raise RunError("the model gave a non-finite statistic: are the windows whitened to unit variance?")
-        return scores
+
+        def scores(part: range) -> np.ndarray:
+            checked = _finite(windows[part.start : part.stop], part.start)
+            return self._finite_score(networks.to_device(checked) if self.on_gpu else checked, first_bins[part])
+
+        parts = parallel.ranges(len(windows), self.batch or max(1, len(windows)))
+        return np.concatenate([np.empty(0, np.float32), *parallel.in_threads(scores, parts, self.threads)])
+
+    def score_in_noise(self, case: Case, params: Params, rng: np.random.Generator) -> np.ndarray:
+        """The statistic [n] of signals of `case`, each in fresh noise. A GPU draws its own, unless there are gaps."""
+        first_bin = params["first_bin"]
+        if self.on_gpu and case.weights is None:
+            windows = device_noise.in_noise(signals.strips(case, params), first_bin, case.bins, rng)
+            return self._finite_score(windows, first_bin)
+        return self.score(signals.in_noise(case, params, rng), first_bin)
+
+    @property
+    def threads(self) -> int:
+        """How many should prepare windows and score them, beside the caller's."""
+        return networks.FEEDING_THREADS if self.on_gpu else 0
 
     def slide(self, band: np.ndarray, first_bin: int) -> np.ndarray:
         """The statistic of the half-overlapping windows of `band` [segments, any bins, channels].
@@ -89,6 +111,12 @@ class Detector(abc.ABC):
             raise InputError(f"a band must have shape ({segments}, {bins} or more, {channels}), not {band.shape}")
         return band
 
+    def _finite_score(self, windows: Any, first_bin: np.ndarray) -> np.ndarray:
+        scores = self._score(windows, first_bin)
+        if not np.isfinite(scores).all():
+            raise RunError("the model gave a non-finite statistic: are the windows whitened to unit variance?")
+        return scores
+
     @abc.abstractmethod
     def _score(self, windows: np.ndarray, first_bin: np.ndarray) -> np.ndarray:
         """`score` for checked float32 windows (at least one) and an int64 `first_bin` [n]."""
@@ -103,6 +131,11 @@ class ModelSettings(Settings):
     """How many logits the network has; all share the label."""
     jit_compile: ClassVar[bool | str] = "auto"
     """Whether XLA compiles the network; Keras's "auto" means on a GPU or with JAX."""
+
+    @property
+    def wants_gpu(self) -> bool:
+        """Whether evaluators should each have a GPU, if there are any, rather than be one for every core."""
+        return True
 
     @classmethod
     @abc.abstractmethod
@@ -155,12 +188,14 @@ def is_peak(scores: np.ndarray) -> np.ndarray:
     return (scores > padded[..., :-2]) & (scores >= padded[..., 2:])
 
 
-def _finite(values: np.ndarray) -> np.ndarray:
+def _finite(values: np.ndarray, first_row: int = 0) -> np.ndarray:
     if np.iscomplexobj(values):
         raise InputError("windows are real: give each detector's real and imaginary part as two channels")
     values = np.asarray(values, np.float32)
     if not np.isfinite(values).all():
-        raise InputError(f"the data hold NaN or infinity, first at {np.argwhere(~np.isfinite(values))[0].tolist()}")
+        place = np.argwhere(~np.isfinite(values))[0]
+        place[:1] += first_row
+        raise InputError(f"the data hold NaN or infinity, first at {place.tolist()}")
     return values
 
 

@@ -1,31 +1,37 @@
-"""Training examples whose noise is drawn where the network runs, so that generators send only the signals."""
+"""Windows whose noise is drawn where the network runs, so that only their signals travel there."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from raysearch.cw.bank import Bank
+from raysearch.cw.strips import Strips
 from raysearch.models import networks
 
 
 def sparse_examples(bank: Bank, rng: np.random.Generator, count: int, bins: int) -> tuple[np.ndarray, ...]:
-    """What `window_maker`'s function takes, with a signal in every odd row.
-
-    That is strips [n, segment, bin, detector, part], their first bins [n, segment, detector] within the
-    window, and seeds [n, 2] for the noise.
-    """
+    """What `window_maker`'s function takes, with a signal in every odd row and a seed for each row."""
     strips, params = bank.draw(rng, count // 2, bins)
-    _, detectors, segments, width = strips.values.shape
-    values = np.zeros((count, segments, width, detectors, 1), np.complex64)
-    values[1::2, ..., 0] = np.moveaxis(strips.values, 1, -1)
-    starts = np.zeros((count, segments, detectors), np.int32)
-    starts[1::2] = np.moveaxis(strips.offsets - params["first_bin"][:, None, None], 1, -1)
-    return values.view(np.float32), starts, rng.integers(2**31 - 2, size=(count, 2), dtype=np.uint32)
+    arrays = _as_arrays(strips, params["first_bin"])
+    values, starts = (np.zeros((count, *array.shape[1:]), array.dtype) for array in arrays)
+    values[1::2], starts[1::2] = arrays
+    return values, starts, _seeds(rng, count)
 
 
+def in_noise(strips: Strips, first_bin: np.ndarray, bins: int, rng: np.random.Generator) -> Any:
+    """Each signal in a window of fresh noise, on the device."""
+    return window_maker(bins)(*_as_arrays(strips, first_bin), _seeds(rng, 1))
+
+
+@functools.cache
 def window_maker(bins: int) -> Callable[..., Any]:
-    """A compiled function from `sparse_examples` to windows [n, segment, bins, channel] on the device."""
+    """A compiled function that gives windows [n, segment, bins, channel] on the device.
+
+    It takes strips [n, detector, segment, bin, part], their first bins [n, detector, segment] within the
+    window, and seeds [group, 2], each for the noise of an equal share of the windows.
+    """
     keras = networks.import_keras()
     ops, generator = keras.ops, keras.random.SeedGenerator(0)
 
@@ -34,11 +40,20 @@ def window_maker(bins: int) -> Callable[..., Any]:
             return keras.random.normal(shape, dtype="float32", seed=generator)
 
     def windows(values: Any, starts: Any, seeds: Any) -> Any:
-        count, segments, width, detectors, _ = values.shape
+        count, detectors, segments, width, _ = values.shape
         shape = (segments, bins, 2 * detectors)
-        place = (ops.arange(bins, dtype="int32")[:, None] - starts[:, :, None])[..., None]
-        signals = ops.take_along_axis(values, ops.clip(place, 0, width - 1), axis=2)
-        signals = ops.reshape(ops.where((place >= 0) & (place < width), signals, 0), (count, *shape))
-        return signals + ops.map(lambda seed: normal(shape, seed), seeds)
+        place = (ops.arange(bins, dtype="int32") - starts[..., None])[..., None]
+        signals = ops.take_along_axis(values, ops.clip(place, 0, width - 1), axis=3)
+        signals = ops.transpose(ops.where((place >= 0) & (place < width), signals, 0), (0, 2, 3, 1, 4))
+        noise = ops.map(lambda seed: normal((count // seeds.shape[0], *shape), seed), seeds)
+        return ops.reshape(signals, (count, *shape)) + ops.reshape(noise, (count, *shape))
 
     return networks.compiled(windows)
+
+
+def _as_arrays(strips: Strips, first_bin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return strips.values[..., None].view(np.float32), strips.starts(first_bin).astype(np.int32)
+
+
+def _seeds(rng: np.random.Generator, count: int) -> np.ndarray:
+    return rng.integers(2**31 - 2, size=(count, 2), dtype=np.uint32)

@@ -9,7 +9,8 @@ from pydantic import Field, PositiveInt
 from raysearch.cw.case import Case
 from raysearch.cw.catalogue import get_case
 from raysearch.errors import InputError
-from raysearch.models import networks
+from raysearch.formats.folder import Folder
+from raysearch.models import networks, strides
 from raysearch.models.base import Detector, ModelSettings, Preset
 
 Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=8)]
@@ -37,7 +38,6 @@ class LargeKernelSettings(ModelSettings):
                     "epochs": 10_000,
                     "steps_per_epoch": 256,
                     "batch_size": 256,
-                    "micro_batch": 64,
                     "learning_rate": 1e-4,
                     "decay_fraction": 0,
                     "patience": 200,
@@ -105,20 +105,25 @@ class LargeKernelSettings(ModelSettings):
                 x = _bottleneck(x, channels(paper // 4), channels(paper))
         x = layers.Dense(64, "relu", kernel_initializer="he_normal")(layers.GlobalAveragePooling2D()(x))
         # Linear: the loss applies the sigmoid, which would saturate as a detection statistic.
-        return keras.Model(window, layers.Dense(1, dtype="float32")(x), name="large_kernel")
+        return strides.fold(keras.Model(window, layers.Dense(1, dtype="float32")(x), name="large_kernel"))
+
+    def load(self, folder: Folder) -> Any:
+        return strides.fold(super().load(folder))
 
     def detector(self, case: Case, network: Any) -> Detector:
         return LargeKernelDetector(case, network)
 
 
 class LargeKernelDetector(Detector):
+    batch: int
+
     def __init__(self, case: Case, network: Any) -> None:
         super().__init__(case)
         self.network = network
-        self._batch = networks.batch_size(case.shape)
+        self.batch, self.on_gpu = networks.batch_size(case.shape), networks.has_gpu()
 
     def _score(self, windows: np.ndarray, first_bin: np.ndarray) -> np.ndarray:
-        return networks.predict(self.network, windows, self._batch)[:, 0]
+        return networks.predict(self.network, windows, self.batch)[:, 0]
 
 
 def first_stride(case: Case) -> int:
@@ -126,11 +131,11 @@ def first_stride(case: Case) -> int:
     return min(4, max(1, case.bins // 16))
 
 
-def _conv(x: Any, channels: int, kernel: Any = 1, strides: Any = 1, **options: Any) -> Any:
+def _conv(x: Any, channels: int, kernel: Any = 1, stride: Any = 1, **options: Any) -> Any:
     from keras import layers
 
     options = {"activation": "relu", "kernel_initializer": "he_normal"} | options
-    return layers.Conv2D(channels, kernel, strides, padding="same", **options)(x)
+    return layers.Conv2D(channels, kernel, stride, padding="same", **options)(x)
 
 
 def _join(branches: list[Any]) -> Any:

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import tempfile
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ TENSORFLOW_DEFAULTS = {
     "TF_ENABLE_ONEDNN_OPTS": "0",  # oneDNN's convolution gradients are 2 to 4 times slower for these networks
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # a driver that only imports TensorFlow must not fill the card
 }
+FEEDING_THREADS = 8  # that prepare a GPU's inputs; one alone would leave it idle most of the time
+_PREDICTING = threading.Lock()  # Keras's JAX back end cannot predict from two threads at once
 
 
 def import_keras() -> Any:
@@ -49,21 +52,34 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def batch_size(shape: tuple[int, ...]) -> int:
     """How many inputs of `shape` to score at once: what suits a CPU's cache, or fills a GPU."""
-    return max(1, 2 ** (24 if has_gpu() else 19) // math.prod(shape))
+    values = math.prod(shape)
+    return 2 ** max(0, round(25 - math.log2(values))) if has_gpu() else max(1, 2**19 // values)
 
 
-def predict(network: Any, inputs: np.ndarray, batch: int) -> np.ndarray:
-    """The network's output for `inputs`, at most `batch` at a time.
+def to_device(values: np.ndarray) -> Any:
+    return import_keras().ops.convert_to_tensor(values)
 
-    A short batch is padded to a multiple of an eighth of `batch`, so that few shapes are ever compiled.
+
+def pad(values: Any, axis: int, length: int) -> Any:
+    """An array, or a tensor on the device, with zeros added along `axis` up to `length`."""
+    if values.shape[axis] == length:
+        return values
+    widths = [(0, length - size if index == axis else 0) for index, size in enumerate(values.shape)]
+    return np.pad(values, widths) if isinstance(values, np.ndarray) else import_keras().ops.pad(values, widths)
+
+
+def predict(network: Any, inputs: Any, batch: int, sizes: int = 8) -> np.ndarray:
+    """The network's output for `inputs`, an array or a tensor, at most `batch` at a time.
+
+    A short batch is padded to one of about so many `sizes`, so that few shapes are ever compiled.
     """
     outputs = []
     for start in range(0, len(inputs), batch):
         part = inputs[start : start + batch]
         count = len(part)
-        if padding := min(-count % max(1, batch // 8), batch - count):
-            part = np.concatenate([part, np.zeros((padding, *part.shape[1:]), part.dtype)])
-        outputs.append(network.predict_on_batch(part)[:count])
+        part = pad(part, 0, min(batch, count + -count % max(1, batch // sizes)))
+        with _PREDICTING:
+            outputs.append(network.predict_on_batch(part)[:count])
     return np.concatenate(outputs)
 
 

@@ -1,6 +1,7 @@
 """Where work runs. The local engine is one process; `raysearch.cluster` has the same interface on Ray."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
@@ -26,8 +27,11 @@ class Engine(Protocol):
     def tune(self, search: "Search") -> None:
         """Run trials until the search has no more."""
 
-    def pool(self, setup: Callable[[], Any]) -> contextlib.AbstractContextManager[parallel.Pool]:
-        """Workers whose state is `setup()`. Both `setup` and the functions mapped must be picklable."""
+    def pool(self, setup: Callable[[], Any], gpu: bool = True) -> contextlib.AbstractContextManager[parallel.Pool]:
+        """Workers whose state is `setup()`, each with a GPU if `gpu` and there are any.
+
+        Both `setup` and the functions mapped must be picklable.
+        """
 
 
 class LocalEngine:
@@ -39,8 +43,10 @@ class LocalEngine:
             return
         check_memory(task.memory_bytes())
         source = task.source([recipe() for recipe in task.bank_blocks()])
+        threads = networks.FEEDING_THREADS if self.has_gpu() else 0
+        feed = functools.partial(parallel.in_threads, lambda request: source(*request), threads=threads)
         with watch_training(task, folder):
-            loop.train(task, folder, lambda requests: (source(*request) for request in requests), loop.Worker())
+            loop.train(task, folder, feed, loop.Worker())
 
     def tune(self, search: "Search") -> None:
         """One trial after another, each to its end: stopping early is Ray Tune's part."""
@@ -48,7 +54,7 @@ class LocalEngine:
             trial.attempt(self.train)
             search.close(trial)
 
-    def pool(self, setup: Callable[[], Any]) -> contextlib.AbstractContextManager[parallel.Pool]:
+    def pool(self, setup: Callable[[], Any], gpu: bool = True) -> contextlib.AbstractContextManager[parallel.Pool]:
         return contextlib.nullcontext(parallel.LocalPool(setup))
 
 

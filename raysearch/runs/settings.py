@@ -98,8 +98,12 @@ def resolve_run(*given: Mapping[str, Any]) -> RunSettings:
         raise InputError(f"model must be a name or a section of settings (got {chosen['model']!r})")
     case = resolve_case(chosen.pop("case"))
     case.check_window()
-    preset = registry.settings_class(chosen["model"]["name"]).preset(chosen["preset"], case)
-    defaults = layers.merge({"training": {}}, _sample_sizes(chosen["preset"], case), preset)
+    model = registry.settings_class(chosen["model"]["name"])
+    defaults = layers.merge(
+        {"training": {}}, _sample_sizes(chosen["preset"], case), model.preset(chosen["preset"], case)
+    )
+    if chosen["preset"] == "paper" and model.needs_bank and case.weights is None:
+        defaults["transport"] = "signals"  # the fastest on a GPU, and the slowest on a CPU
     settings = layers.resolve(RunSettings, defaults, chosen, {"case": case})
     settings.check()
     return settings

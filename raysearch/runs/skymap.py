@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
+from raysearch import parallel
+from raysearch.cw.case import Case
 from raysearch.formats.folder import Folder
 from raysearch.runs import folder as run_folder
 from raysearch.runs import layers, plots, report, run_report, tracking, trained
@@ -44,7 +46,8 @@ def map_sky(run: Folder, engine: Engine, changes: Mapping[str, Any], out: Folder
     identity = _Identity(**dict(settings), model_sha256=digest, case=case.name, threshold=evaluation["threshold"])
     with run_folder.claim(out, identity, "skymap.yaml"), tracking.mirror(out):
         if not out.has("skymap.parquet"):
-            _measure(SkyStudy(case, identity.threshold, settings.seed), settings, run, engine, out)
+            with engine.pool(functools.partial(trained.load, run), trained_with.model.wants_gpu) as pool:
+                _measure(case, identity, pool, out)
         table, summary = out.read_table("skymap.parquet"), out.read_json("skymap.json")
         summary["p_det"] = table["detected"].sum() / table["injections"].sum()
         summary["false_alarm"] = evaluation["false_alarm"]
@@ -56,17 +59,19 @@ def map_sky(run: Folder, engine: Engine, changes: Mapping[str, Any], out: Folder
         return summary
 
 
-def _measure(study: SkyStudy, settings: SkymapSettings, run: Folder, engine: Engine, out: Folder) -> None:
-    sizes = {"positions": settings.positions, "injections": settings.injections}
-    with engine.pool(functools.partial(trained.load, run)) as pool:
-        if not out.has("skymap.json"):
-            count = int(np.clip(settings.positions * settings.injections // 100, 256, 16384))
-            out.write_json(
-                "skymap.json", sizes | {"rho_squared": settings.rho_squared or study.half_power(pool, count)}
-            )
-        power = out.read_json("skymap.json")["rho_squared"]
-        log.info("Injecting at rho² = %.1f", power)
-        table = study.measure(power, settings.positions, settings.injections, pool, out / "shards" / "sky")
+def _measure(case: Case, settings: _Identity, pool: parallel.Pool, out: Folder) -> None:
+    study = functools.partial(SkyStudy, case, settings.threshold, settings.seed)
+    if not out.has("skymap.json"):
+        (gpu,) = pool.map(lambda detector, _: detector.on_gpu, [None])
+        count = int(np.clip(settings.positions * settings.injections // 100, 256, 16384))
+        plan = {"positions": settings.positions, "injections": settings.injections, "gpu": gpu}
+        out.write_json(
+            "skymap.json", plan | {"rho_squared": settings.rho_squared or study(gpu).half_power(pool, count)}
+        )
+    plan = out.read_json("skymap.json")  # a resumed map keeps its shards, whatever it now runs on
+    power, shards = plan["rho_squared"], out / "shards" / "sky"
+    log.info("Injecting at rho² = %.1f", power)
+    table = study(plan.get("gpu", False)).measure(power, settings.positions, settings.injections, pool, shards)
     out.write_table("skymap.parquet", table, {"rho_squared": str(power), "frame": "equatorial J2000, radians"})
 
 

@@ -67,7 +67,7 @@ def measure(folder: Folder, engine: Engine, *, full: bool = False) -> dict[str, 
     sizes = settings.evaluation
     result = trained.evaluation(folder) if folder.has(run_folder.EVALUATION_FILE) else {}
     if not result or (full and "roc" not in result):
-        with engine.pool(functools.partial(trained.load, folder)) as pool:
+        with engine.pool(functools.partial(trained.load, folder), settings.model.wants_gpu) as pool:
             study = Study(
                 settings.test_case,
                 settings.test_seed,

@@ -8,7 +8,6 @@ import numpy as np
 from raysearch import parallel, streams
 from raysearch.cw import prior, signals
 from raysearch.cw.case import Case
-from raysearch.cw.noise import noise
 from raysearch.cw.tracks import Params
 from raysearch.formats.folder import Folder, Table, join_tables
 from raysearch.models.base import Detector
@@ -20,12 +19,6 @@ def block_size(case: Case) -> int:
     """Windows made at a time. Band and span fix it, so any segment duration draws the same signals."""
     values = 2 * len(case.detectors) * case.band * case.span
     return 2 ** int(np.clip(round(math.log2(2**20 / values)), 0, 9))
-
-
-def in_noise(case: Case, params: Params, rng: np.random.Generator) -> np.ndarray:
-    windows = noise(case, rng, len(params["freq"]))
-    signals.inject(case, params, windows)
-    return windows
 
 
 @dataclass(frozen=True)
@@ -49,16 +42,12 @@ class Injections:
         params = prior.draw(
             self.case, rng, len(places), freq=freq, depth=self.case.test_depth(freq) * self.depth_factor
         )
-        return in_noise(self.case, params, rng), params
+        return signals.in_noise(self.case, params, rng), params
 
     def __call__(self, detector: Detector, blocks: range) -> Table:
-        return join_tables(
-            [
-                {key: params[key] for key in signals.PARAMETERS}
-                | {"statistic": detector.score(windows, params["first_bin"])}
-                for windows, params in map(self.block, blocks)
-            ]
-        )
+        windows, params = zip(*map(self.block, blocks), strict=True)
+        table = join_tables([{key: block[key] for key in signals.PARAMETERS} for block in params])
+        return table | {"statistic": detector.score(np.concatenate(windows), table["first_bin"])}
 
 
 def measure(injections: Injections, pool: parallel.Pool, folder: Folder) -> Table:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,12 +10,14 @@ import numpy as np
 from raysearch import parallel, streams
 from raysearch.cw import geometry, prior, signals
 from raysearch.cw.case import Case
+from raysearch.cw.tracks import Params
 from raysearch.errors import RunError
 from raysearch.formats.folder import Folder, Table
 from raysearch.models.base import Detector
 from raysearch.studies import injections
 
 _SHARD_VALUES = 2**26
+_GPU_SHARD_VALUES = 2**32
 _RHO_SQUARED_RANGE = (4.0, 4000.0)
 
 
@@ -23,25 +26,18 @@ class SkyStudy:
     case: Case
     threshold: float
     seed: int
-
-    def detections(self, detector: Detector, rho_squared: float, rng: np.random.Generator, n: int, **sky: float) -> int:
-        """How many of `n` signals of the prior, each scaled to `rho_squared`, are detected."""
-        params = prior.draw(self.case, rng, n, **sky)
-        params["depth"] = params["depth"] * np.sqrt(signals.rho_squared(self.case, params) / rho_squared)
-        scores = detector.score(injections.in_noise(self.case, params, rng), params["first_bin"])
-        return int(np.sum(scores > self.threshold))
+    on_gpu: bool = False  # makes shards large enough to keep one busy
 
     def half_power(self, pool: parallel.Pool, count: int) -> float:
         """The rho² at which half of the prior's signals are detected, from the same `count` at each try."""
         from scipy.optimize import brentq
 
-        size = min(injections.block_size(self.case), math.ceil(count / 8))
-        blocks = range(math.ceil(count / size))
+        size = self._shard_signals if self.on_gpu else min(injections.block_size(self.case), math.ceil(count / 8))
 
         @functools.cache
         def excess(log_power: float) -> float:
-            found = pool.map(functools.partial(self._calibrate, math.exp(log_power), size), blocks)
-            return sum(found) / (size * len(blocks)) - 0.5
+            work = functools.partial(self._detected, math.exp(log_power), "sky/power", lambda _: {})
+            return np.concatenate(list(pool.map(work, parallel.ranges(count, size)))).mean() - 0.5
 
         low, high = map(math.log, _RHO_SQUARED_RANGE)
         if excess(low) > 0 or excess(high) < 0:
@@ -51,27 +47,39 @@ class SkyStudy:
             )
         return math.exp(brentq(excess, low, high, xtol=0.01))
 
-    def _calibrate(self, rho_squared: float, size: int, detector: Detector, block: int) -> int:
-        return self.detections(detector, rho_squared, streams.generator(self.seed, "sky/power", block), size)
-
     def measure(self, rho_squared: float, positions: int, count: int, pool: parallel.Pool, folder: Folder) -> Table:
         """`alpha`, `delta`, `injections` and `detected` for `positions` points, evenly spread over the sky."""
-        per_shard = int(np.clip(_SHARD_VALUES // (count * math.prod(self.case.shape)), 1, math.ceil(positions / 16)))
+        per_shard = int(np.clip(self._shard_signals // count, 1, math.ceil(positions / 16)))
         work = functools.partial(self._count, rho_squared, positions, count)
         shards = parallel.stored_map(pool, work, parallel.ranges(positions, per_shard), folder)
         detected = np.concatenate([shard["detected"] for shard in shards])
         alpha, delta = even_sky(np.arange(positions), positions)
         return {"alpha": alpha, "delta": delta, "injections": np.full(positions, count), "detected": detected}
 
+    @property
+    def _shard_signals(self) -> int:
+        return max(1, (_GPU_SHARD_VALUES if self.on_gpu else _SHARD_VALUES) // math.prod(self.case.shape))
+
     def _count(self, rho_squared: float, positions: int, count: int, detector: Detector, shard: range) -> Table:
-        parts = parallel.ranges(count, injections.block_size(self.case))
-        detected = []
-        for index, alpha, delta in zip(shard, *even_sky(np.array(shard), positions), strict=True):
-            rng = streams.generator(self.seed, "sky/map", index)
-            detected.append(
-                sum(self.detections(detector, rho_squared, rng, len(part), alpha=alpha, delta=delta) for part in parts)
-            )
-        return {"detected": np.array(detected)}
+        def sky(index: np.ndarray) -> Params:
+            return dict(zip(("alpha", "delta"), even_sky(index // count, positions), strict=True))
+
+        detected = self._detected(rho_squared, "sky/map", sky, detector, range(shard.start * count, shard.stop * count))
+        return {"detected": detected.reshape(-1, count).sum(1)}
+
+    def _detected(
+        self, rho_squared: float, split: str, fixed: Callable[[np.ndarray], Params], detector: Detector, which: range
+    ) -> np.ndarray:
+        """Whether each signal is detected. It has the parameters `fixed` by its index, and else the prior's."""
+        size = detector.batch if detector.on_gpu and detector.batch else injections.block_size(self.case)
+
+        def block(start: int) -> np.ndarray:
+            rng, index = streams.generator(self.seed, split, start), np.arange(start, min(start + size, which.stop))
+            params = prior.draw(self.case, rng, len(index), **fixed(index))
+            params["depth"] = params["depth"] * np.sqrt(signals.rho_squared(self.case, params) / rho_squared)
+            return detector.score_in_noise(self.case, params, rng) > self.threshold
+
+        return np.concatenate(list(parallel.in_threads(block, which[::size], detector.threads)))
 
 
 def even_sky(index: np.ndarray, positions: int) -> tuple[np.ndarray, np.ndarray]:

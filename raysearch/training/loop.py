@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from raysearch import streams
+from raysearch import parallel, streams
 from raysearch.errors import RunError
 from raysearch.formats.folder import Folder
 from raysearch.models import networks
@@ -21,8 +21,8 @@ HISTORY_FILE = "history.parquet"
 PROGRESS_FILE = ".progress.json"
 STOP_FILE = ".stop"  # asks the loop to end after the epoch in hand
 
-Step = Callable[[Batch], dict[str, Any]]
-"""Trains on a micro-batch, and gives its loss and metrics."""
+Step = Callable[..., dict[str, Any]]
+"""Trains on the arrays of a micro-batch, and gives its loss and metrics."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,10 @@ def train(task: Task, folder: Folder, feed: Feed, worker: Worker) -> None:
     with worker.strategy.scope() if worker.strategy else contextlib.nullcontext():
         model = _build(task, accumulated)
         record = checkpoint.restore(folder, model, accumulated * settings.steps_per_epoch)
-    step = _step_function(model, task.receiver(), worker.strategy, passes)
+    step = _step_function(model, worker.strategy, passes)
     # Validation runs on rank 0 alone, so it needs a copy outside the workers' collective operations.
     judged = _build(task, 1) if worker.strategy and worker.rank == 0 else model
-    batches = feed(_requests(task, worker, len(record.history) * settings.steps_per_epoch))
+    batches = _received(task, feed(_requests(task, worker, len(record.history) * settings.steps_per_epoch)))
     while not worker.broadcast(_finished(task, record) or folder.has(STOP_FILE)):
         row = _train_epoch(task, folder, worker, model, step, batches, len(record.history))
         if worker.rank == 0:
@@ -83,13 +83,20 @@ def _build(task: Task, passes: int) -> Any:
     return model
 
 
-def _step_function(model: Any, receive: Callable[[Batch], Batch], strategy: Any, passes: int) -> Step:
-    update: Callable[..., dict[str, Any]] = functools.partial(model.train_on_batch, return_dict=True)
-    if strategy is not None:
-        from raysearch.training.distributed import DistributedStep
+def _step_function(model: Any, strategy: Any, passes: int) -> Step:
+    if strategy is None:
+        return functools.partial(model.train_on_batch, return_dict=True)
+    from raysearch.training.distributed import DistributedStep
 
-        update = DistributedStep(model, strategy, passes)
-    return lambda batch: update(*receive(batch))
+    return DistributedStep(model, strategy, passes)
+
+
+def _received(task: Task, batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Inputs and targets. The next ones travel to a GPU while it works."""
+    receive = task.receiver()
+    if not networks.has_gpu():
+        return map(receive, batches)
+    return parallel.in_threads(lambda batch: tuple(map(networks.to_device, receive(batch))), batches, threads=2)
 
 
 def _requests(task: Task, worker: Worker, first_step: int) -> Iterator[Request]:
@@ -122,7 +129,7 @@ def _train_epoch(
             asked = time.perf_counter()
             batch = next(batches)
             waited += time.perf_counter() - asked
-            for key, value in step(batch).items():
+            for key, value in step(*batch).items():
                 sums[key] = sums.get(key, 0) + float(value)
         if not math.isfinite(sums["loss"]):
             cause = "the learning rate may be too high" if np.isfinite(batch[0]).all() else "so are its inputs"

@@ -38,6 +38,12 @@ def test_gpus_that_the_autoscaler_can_start_count():
         idle.for_training(65, None)
 
 
+def test_a_model_that_needs_no_gpu_is_evaluated_on_every_core_of_a_gpu_cluster():
+    nodes = (Nodes(2, 32, 4),)
+    assert Capacity(nodes, nodes).for_evaluation(None, gpu=True) == Layout(workers=8, cpus=1, gpus=1)
+    assert Capacity(nodes, nodes).for_evaluation(None, gpu=False) == Layout(workers=64, cpus=1, gpus=0)
+
+
 def test_generators_share_a_laptops_cores():
     assert LAPTOP.for_training(None, None) == Layout(workers=1, cpus=2, gpus=0, generators=1, generator_cpus=0)
     with pytest.raises(InputError, match="3 CPUs and 0 GPUs, but the cluster has at most 2 CPUs"):

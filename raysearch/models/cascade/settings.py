@@ -26,6 +26,10 @@ class CascadeSettings(ModelSettings):
     calibration_windows: int = Field(60, ge=10, le=100_000, description="at each frequency of a wide band")
     cache_megabytes: float = Field(512, ge=0, description="for the banks of frequencies not in use")
 
+    @property
+    def wants_gpu(self) -> bool:
+        return self.backend == "jax"
+
     @classmethod
     def preset(cls, preset: Preset, case: Case) -> dict[str, Any]:
         laptop = preset == "laptop"

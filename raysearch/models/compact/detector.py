@@ -26,6 +26,8 @@ class CompactDetector(Detector):
         # In blocks: how far a track reaches from its frequency at mid-span.
         self._margin = math.ceil((case.signal_width(case.segments) / 2 + prior.EDGE_BINS) / self._block)
         self._compiled: dict[int, keras.Model] = {}
+        self.on_gpu = networks.has_gpu()
+        self.batch = self._batch_size(case.bins)
 
     def frequencies(self, windows: np.ndarray, first_bin: np.ndarray | int) -> np.ndarray:
         """[n] detector-frame frequency (Hz) at mid-span of the loudest track of each window."""
@@ -66,20 +68,20 @@ class CompactDetector(Detector):
         blocks = math.ceil(width / self._block)
         return logit.ravel()[:blocks], position.ravel()[:blocks]
 
-    def _blocks(self, inputs: np.ndarray) -> np.ndarray:
+    def _blocks(self, inputs: Tensor) -> np.ndarray:
         """[2, n, block] logits and positions of `inputs` [n, segments, any bins, channels]."""
-        count, segments, bins, channels = inputs.shape
-        # Padding to whole blocks and whole batches leaves one shape to compile.
-        shape = (segments, self._block * math.ceil(bins / self._block), channels)
-        if shape[1] not in self._compiled:
-            self._compiled[shape[1]] = _Blocks(self.network)
-        batch = max(1, networks.batch_size(shape) // 4)
-        outputs = []
-        for start in range(0, count, batch):
-            part, padded = inputs[start : start + batch], np.zeros((batch, *shape), np.float32)
-            padded[: len(part), :, :bins] = part
-            outputs.append(self._compiled[shape[1]].predict_on_batch(padded)[: len(part)])
-        return np.moveaxis(np.concatenate(outputs), -1, 0)
+        # Padding to whole blocks, and on a CPU to whole batches, leaves one shape to compile.
+        bins = self._block * math.ceil(inputs.shape[2] / self._block)
+        model = self._compiled.get(bins) or self._compiled.setdefault(bins, _Blocks(self.network))
+        outputs = networks.predict(
+            model, networks.pad(inputs, 2, bins), self._batch_size(bins), 8 if self.on_gpu else 1
+        )
+        return np.moveaxis(outputs, -1, 0)
+
+    def _batch_size(self, bins: int) -> int:
+        segments, _, channels = self.case.shape
+        batch = networks.batch_size((segments, self._block * math.ceil(bins / self._block), channels))
+        return batch if self.on_gpu else max(1, batch // 4)
 
 
 class _Blocks(keras.Model):

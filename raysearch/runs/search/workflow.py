@@ -48,7 +48,8 @@ def search(settings: SearchSettings, out: Folder, engine: Engine) -> dict[str, A
         job = prepare(settings, Path(scratch))
         checking = time.process_time() - began
         with run_folder.claim(out, _identity(settings, job)), tracking.mirror(out):
-            with engine.pool(functools.partial(Searcher, job)) as pool:
+            gpu = isinstance(job.detector, TrainedModel) and job.detector.settings.model.wants_gpu
+            with engine.pool(functools.partial(Searcher, job), gpu) as pool:
                 study = Study(job, pool, out / "shards")
                 log.info("Searching %s; results go to %s", _describe(study), out.location)
                 findings = study.search(settings.noise_windows)
