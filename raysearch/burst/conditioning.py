@@ -1,6 +1,7 @@
 """Real strain made to look like the training data: 1024 Hz, whitened, of unit variance."""
 
 import math
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -18,18 +19,17 @@ CHUNK = 128 * RATE  # most samples that share a spectrum, since real noise drift
 HIGH_FREQUENCY = 470.0  # Hz; below the violin modes and the resampler's aliases
 
 
-def condition(strain: Strain, start: float, length: int) -> np.ndarray:
-    """Whitened strain, float32 [length] at 1024 Hz from GPS time `start`; 1024 must divide the rate.
+def condition(strain: Strain, start: float, length: int) -> Iterator[np.ndarray]:
+    """`length` samples of whitened strain at 1024 Hz from GPS time `start`, in chunks; 1024 must divide the rate.
 
     It is NaN in gaps, at the filters' edges and in stretches too short to whiten. Data that the file holds
     outside this time still serve the filters and the spectrum.
     """
     edges = np.linspace(0, length, math.ceil(length / CHUNK) + 1).astype(int).tolist()
     origin, factor = round((start - strain.start) * strain.rate), strain.rate // RATE
-    whitened = np.full(length, np.nan, np.float32)
     for low, high in pairwise(edges):
-        _condition_chunk(strain, origin + low * factor, whitened[low:high])
-    return whitened
+        _condition_chunk(strain, origin + low * factor, chunk := np.full(high - low, np.nan, np.float32))
+        yield chunk
 
 
 def _condition_chunk(strain: Strain, origin: int, out: np.ndarray) -> None:

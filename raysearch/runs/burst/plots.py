@@ -1,6 +1,6 @@
 """The figures of the burst study and of scans."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -111,12 +111,12 @@ def triggers(found: Triggers, start: float) -> Any:
     return figure
 
 
-def loudest(whitened: np.ndarray, time: float) -> Any:
-    """The whitened series [2, samples] within 0.15 s of `time`, in s from their start."""
+def loudest(whitened: Sequence[Any], time: float) -> Any:
+    """The whitened series of H1 and L1 within 0.15 s of `time`, in s from their start."""
     figure, axes = report.figure(9, 3.4, 2, 1, sharex=True)
     samples = round(time * wf.RATE) + np.arange(-154, 155)
     for each, series, name in zip(axes, whitened, ("H1", "L1"), strict=True):
-        each.plot(samples / wf.RATE - time, series[samples], linewidth=0.8)
+        each.plot(samples / wf.RATE - time, series[samples[0] : samples[-1] + 1], linewidth=0.8)
         each.set_ylabel(f"{name} (σ)")
     axes[-1].set_xlabel("Time from the loudest trigger (s)")
     return figure

@@ -1,8 +1,11 @@
 """Scanning real H1 and L1 strain for bursts."""
 
+import contextlib
 import math
+import tempfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from pydantic import Field, NonNegativeInt
@@ -38,47 +41,57 @@ def scan(run: Folder, files: Sequence[str], settings: ScanSettings, out: Folder)
     preset = of_trained(run, data.COHERENT).preset
     strains = read_pair(files)
     start, end = max(each.start for each in strains), min(each.end for each in strains)
-    whitened = np.empty((2, math.floor((end - start) * RATE)), np.float32)
-    for row, strain in zip(whitened, strains, strict=True):
-        row[:] = condition(strain, start, len(row))
-    try:
-        triggers.usable_windows(whitened)
-    except InputError as error:
-        raise InputError(f"{files[0]} and {files[1]}: {error}") from None
-    recorded = _Recorded(
-        **dict(settings),
-        detector=data.fingerprint(run, data.COHERENT),
-        strain={
-            strain.detector: f"GPS {strain.start:.0f} to {strain.end:.0f}, {zlib.crc32(series.data):08x}"
-            for strain, series in zip(strains, whitened, strict=True)
-        },
-    )
-    bank = data.load_network(run, data.COHERENT).get_layer("bank")
-    with run_folder.claim(out, recorded):
-        found = triggers.find_triggers(bank, whitened, settings.slides)
-        table = {"gps": start + found.table["time"]} | {k: v for k, v in found.table.items() if k != "time"}
-        metadata = {
-            "gps": "the burst's peak in H1",
-            "far_hz": "an upper limit where louder_in_slides is 0",
-            "live_time_s": f"{found.live_time:.3f}",
-            "background_time_s": f"{found.background_time:.3f}",
-            "preset": preset,
-        }
-        out.write_table(TRIGGERS_FILE, table, metadata)
-        summary = (
-            f"{len(table['gps'])} triggers in {found.live_time:,.1f} s of the {end - start:,.1f} s that the files "
-            f"share, against {found.background_time:,.0f} s of time slides. Detector: {preset} preset."
-        )
-        figures = [
-            plots.triggers(found, start),
-            *(plots.loudest(whitened, t) for t in found.table["time"][:1]),
-        ]
-        sections = [
-            report.Section("Triggers", summary, figures, loudest(table, SHOWN)),
-            report.settings_section(out),
-        ]
-        report.write(out, "Burst scan", sections)
+    with _on_disk(math.floor((end - start) * RATE)) as whitened:
+        fingerprints = {each.detector: _whiten(each, start, row) for each, row in zip(strains, whitened, strict=True)}
+        try:
+            triggers.usable_windows(whitened)
+        except InputError as error:
+            raise InputError(f"{files[0]} and {files[1]}: {error}") from None
+        recorded = _Recorded(**dict(settings), detector=data.fingerprint(run, data.COHERENT), strain=fingerprints)
+        bank = data.load_network(run, data.COHERENT).get_layer("bank")
+        with run_folder.claim(out, recorded):
+            found = triggers.find_triggers(bank, whitened, settings.slides)
+            table = {"gps": start + found.table["time"]} | {k: v for k, v in found.table.items() if k != "time"}
+            metadata = {
+                "gps": "the burst's peak in H1",
+                "far_hz": "an upper limit where louder_in_slides is 0",
+                "live_time_s": f"{found.live_time:.3f}",
+                "background_time_s": f"{found.background_time:.3f}",
+                "preset": preset,
+            }
+            out.write_table(TRIGGERS_FILE, table, metadata)
+            summary = (
+                f"{len(table['gps'])} triggers in {found.live_time:,.1f} s of the {end - start:,.1f} s that the files "
+                f"share, against {found.background_time:,.0f} s of time slides. Detector: {preset} preset."
+            )
+            figures = [
+                plots.triggers(found, start),
+                *(plots.loudest(whitened, t) for t in found.table["time"][:1]),
+            ]
+            sections = [
+                report.Section("Triggers", summary, figures, loudest(table, SHOWN)),
+                report.settings_section(out),
+            ]
+            report.write(out, "Burst scan", sections)
     return table
+
+
+@contextlib.contextmanager
+def _on_disk(samples: int) -> Iterator[list[Any]]:
+    """A float32 series for each detector, in a temporary file: time slides come back to any part of them."""
+    import h5py
+
+    with tempfile.TemporaryDirectory(prefix="raysearch-") as scratch, h5py.File(f"{scratch}/series.h5", "w") as file:
+        yield [file.create_dataset(name, samples, np.float32) for name in DETECTORS]
+
+
+def _whiten(strain: Strain, start: float, series: Any) -> str:
+    """Fill `series` from GPS time `start`, and return the data's fingerprint."""
+    filled = checksum = 0
+    for chunk in condition(strain, start, len(series)):
+        series[filled : filled + len(chunk)] = chunk
+        filled, checksum = filled + len(chunk), zlib.crc32(chunk.data, checksum)
+    return f"GPS {strain.start:.0f} to {strain.end:.0f}, {checksum:08x}"
 
 
 def read_pair(files: Sequence[str]) -> list[Strain]:

@@ -1,6 +1,7 @@
 """From whitened H1 and L1 series to clustered triggers with false-alarm rates from time slides."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d
 from scipy.special import logsumexp
 
+from raysearch import parallel
 from raysearch.burst.waveforms import RATE, SAMPLES
 from raysearch.errors import InputError
 from raysearch.formats.folder import Table
@@ -32,23 +34,25 @@ class Triggers:
     background_time: float  # s
 
 
-def find_triggers(bank: Any, whitened: np.ndarray, slides: int) -> Triggers:
-    """Search `whitened` [2, samples], NaN where unusable, with a trained `CoherentBank`.
+def find_triggers(bank: Any, whitened: Sequence[Any], slides: int) -> Triggers:
+    """Search the `whitened` series of H1 and L1, which are read in slices and are NaN where unusable.
 
-    Only pairs of windows that are loud enough together are examined coherently. The cut is the same with
+    Only pairs of windows that are loud enough together go to the trained `CoherentBank`. The cut is the same with
     and without a slide, so it leaves the false-alarm rates true.
     """
     from raysearch.models.burst.detectors import compiled
 
     grid = usable_windows(whitened)
-    frames = np.lib.stride_tricks.sliding_window_view(whitened, SAMPLES, axis=1)[:, ::HOP]
+
+    def frames(series: Any, windows: np.ndarray) -> np.ndarray:
+        return np.array([series[start : start + SAMPLES] for start in (HOP * grid[windows]).tolist()])
 
     def apply(model: Any, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The model's outputs for H1's windows `first` paired with L1's windows `second`."""
         outputs = []
         for start in range(0, len(first), BATCH):
             part = slice(start, start + BATCH)
-            pairs = np.stack([frames[0, grid[first[part]]], frames[1, grid[second[part]]]], axis=1)
+            pairs = np.stack([frames(whitened[0], first[part]), frames(whitened[1], second[part])], axis=1)
             pairs /= np.maximum(np.abs(pairs).max(axis=2, keepdims=True) / LOUDEST_SAMPLE, 1)
             padded = np.pad(pairs, ((0, BATCH - len(pairs)), (0, 0), (0, 0)))  # one shape, one compilation
             outputs.append(networks.predict(model, padded.transpose(0, 2, 1), BATCH)[: len(pairs)])
@@ -59,9 +63,7 @@ def find_triggers(bank: Any, whitened: np.ndarray, slides: int) -> Triggers:
     loudness = np.minimum(loudness - np.median(loudness, axis=0), LOUDNESS_CAP)
     spread = np.linspace(SMALLEST_SLIDE, len(grid) - SMALLEST_SLIDE, slides)
     shifts = np.unique([0, *spread.astype(int)])
-    together = np.array([loudness[:, 0] + np.roll(loudness[:, 1], -shift) for shift in shifts])
-    kept = min(max(FEWEST_PAIRS, round(EXAMINED_SHARE * together.size)), together[1:].size)
-    slide, window = np.nonzero(together >= np.partition(together[1:], -kept, axis=None)[-kept])
+    slide, window = loud_pairs(loudness, shifts)
 
     examined = apply(compiled(bank.examine, 4), window, (window + shifts[slide]) % len(grid)).astype(float)
     coherent, alone, offset = examined[:, 0], examined[:, 1:3], examined[:, 3]
@@ -86,10 +88,26 @@ def find_triggers(bank: Any, whitened: np.ndarray, slides: int) -> Triggers:
     return Triggers(table, background, live_time, background_time)
 
 
-def usable_windows(whitened: np.ndarray) -> np.ndarray:
-    """Positions, in hops, of the windows in which both series [2, samples] have data."""
+def loud_pairs(loudness: np.ndarray, shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The slide and H1's window of each pair that passes the cut on `loudness` [window, 2]. `shifts[0]` is 0."""
+
+    def together(shift: int) -> np.ndarray:
+        return loudness[:, 0] + np.roll(loudness[:, 1], -shift)
+
+    kept = max(FEWEST_PAIRS, round(EXAMINED_SHARE * len(shifts) * len(loudness)))
+    loudest = np.empty(0, loudness.dtype)
+    for shift in shifts[1:]:
+        loudest = np.concatenate([loudest, together(shift)])
+        loudest = np.partition(loudest, max(0, len(loudest) - kept))[-kept:]
+    passed = [np.flatnonzero(together(shift) >= loudest[0]) for shift in shifts]
+    return np.repeat(np.arange(len(shifts)), list(map(len, passed))), np.concatenate(passed)
+
+
+def usable_windows(whitened: Sequence[Any]) -> np.ndarray:
+    """Positions, in hops, of the windows in which both series have data."""
     step = math.gcd(HOP, SAMPLES)
-    sums = whitened[:, : whitened.shape[1] // step * step].reshape(2, -1, step).sum((0, 2))
+    parts = (slice(part.start * step, part.stop * step) for part in parallel.ranges(len(whitened[0]) // step, 4096))
+    sums = np.concatenate([[], *((whitened[0][part] + whitened[1][part]).reshape(-1, step).sum(1) for part in parts)])
     missing = np.concatenate([[0], np.cumsum(np.isnan(sums))])
     grid = np.flatnonzero(missing[SAMPLES // step :: HOP // step] == missing[: -SAMPLES // step : HOP // step])
     if len(grid) < 2 * SMALLEST_SLIDE:
