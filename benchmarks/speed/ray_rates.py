@@ -134,19 +134,20 @@ def search() -> Iterator[Row]:
 
 def first_step() -> Iterator[Row]:
     start_ray = "import tensorflow; from raysearch.cluster import session\nwith session.connect(): print(flush=True)"
-    silent: dict[str, Any] = {"env": USERS_ENVIRONMENT, "stderr": subprocess.DEVNULL}
+    streams: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    plain = USERS_ENVIRONMENT | {"RAY_prestart_worker_first_driver": "1"}  # Ray's own default
 
     def bound() -> float:
-        with subprocess.Popen([sys.executable, "-c", start_ray], stdout=subprocess.PIPE, **silent) as process:
+        with subprocess.Popen([sys.executable, "-c", start_ray], env=plain, **streams) as process:
             return seconds(process.stdout.readline)
 
     def ours() -> float:
         out, started = fresh(), time.perf_counter()
-        with subprocess.Popen([BIN / "raysearch", "train", "--out", str(out)], stdout=subprocess.PIPE, **silent) as job:
+        with subprocess.Popen([BIN / "raysearch", "train", "--out", str(out)], env=USERS_ENVIRONMENT, **streams) as job:
             while not out.has(PROGRESS_FILE) and job.poll() is None:
                 time.sleep(0.05)
             job.terminate()
             return time.perf_counter() - started
 
-    times = np.median([(ours(), bound()) for _ in range(3)], axis=0)
+    times = np.median([(ours(), bound()) for _ in range(5)], axis=0)
     yield Row("`raysearch train` up to its first step", times[0], "importing TensorFlow, and `ray.init`", times[1])

@@ -48,19 +48,24 @@ class ActorPool:
         self._actors: list[Any] = []
         self._ahead = ahead * size
 
-    def start(self) -> None:
+    def warm_up(self, function: Callable[[Any, Any], Any], shard: Any) -> None:
+        """Have every actor work on `shard` now, without waiting for it."""
+        for actor in self._started():
+            actor.apply.remote(function, shard)
+
+    def _started(self) -> list[Any]:
         self._actors = self._actors or [self._kind.remote(self._setup) for _ in range(self._size)]
+        return self._actors
 
     def close(self) -> None:
         for actor in self._actors:
             ray.kill(actor)
 
     def map(self, function: Callable[[Any, Any], Any], shards: Iterable[Any]) -> Iterator[Any]:
-        self.start()
         waiting = iter(shards)
         ordered: collections.deque[Any] = collections.deque()
         running: dict[Any, Any] = {}
-        free = collections.deque(2 * self._actors)  # two calls each, so that none waits for the next
+        free = collections.deque(2 * self._started())  # two calls each, so that none waits for the next
 
         def submit() -> None:
             for shard in itertools.islice(waiting, min(len(free), self._ahead - len(ordered))):

@@ -70,6 +70,7 @@ def _start_embedded(private_home: str, variables: dict[str, str]) -> None:
     ray_constants.ENABLE_RAY_CLUSTER = False  # Ray read that variable on import, which may have come first
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     os.environ.setdefault("RAY_worker_niceness", "0")
+    os.environ.setdefault("RAY_prestart_worker_first_driver", "0")  # they would lack our environment, and idle
     worker._worker_logs_enabled = False  # on two cores, the raylet warns of every few actors
     # A head asks cloud metadata servers who hosts it, unless its home holds this file.
     Path(private_home, "ray_bootstrap_config.yaml").write_text("{}")

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import signal
 import uuid
 from collections.abc import Iterator, Sequence
@@ -9,11 +10,11 @@ from typing import Any
 
 import ray
 import ray.train
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.placement_group import PlacementGroup
 
 from raysearch.cluster.actors import ActorPool, limit_threads
 from raysearch.cluster.capacity import Layout
+from raysearch.cluster.trainers import trainer_class
 from raysearch.errors import InputError, RunError
 from raysearch.formats.folder import Folder
 from raysearch.training import loop
@@ -31,6 +32,7 @@ class BankStore:
 
     def __init__(self, most_blocks: int) -> None:
         limit_threads(1)
+        os.nice(10)  # a trainer that is still starting goes first; one that waits for the bank leaves its core free
         self._block = functools.lru_cache(most_blocks)(lambda recipe: ray.put(recipe()))
 
     def blocks(self, task: Task) -> list[Any]:
@@ -55,7 +57,7 @@ def fit(task: Task, folder: Folder, layout: Layout, bank: Any, callbacks: Sequen
             ray.util.remove_placement_group(lost)
     folder.write_json(_NOTE_FILE, {})
     resources = {"CPU": layout.cpus} | ({"GPU": layout.gpus} if layout.gpus else {})
-    trainer = _trainer_class(layout)(
+    trainer = trainer_class(layout.workers)(
         functools.partial(_on_worker, task, folder, layout, bank),
         scaling_config=ray.train.ScalingConfig(
             num_workers=layout.workers, use_gpu=bool(layout.gpus), resources_per_worker=resources
@@ -77,15 +79,6 @@ def fit(task: Task, folder: Folder, layout: Layout, bank: Any, callbacks: Sequen
         folder.delete_folder(trainer.run_config.name)
     if cause := folder.read_json(_NOTE_FILE).get("cause"):
         raise RunError(cause)
-
-
-def _trainer_class(layout: Layout) -> Any:
-    """One worker needs no TensorFlow cluster, whose set-up imports TensorFlow in the driver and the controller."""
-    if layout.workers == 1:
-        return DataParallelTrainer
-    from ray.train.tensorflow import TensorflowTrainer
-
-    return TensorflowTrainer
 
 
 @contextlib.contextmanager
@@ -110,7 +103,7 @@ def _on_worker(task: Task, folder: Folder, layout: Layout, bank: Any) -> None:
     limit_threads(layout.cpus)
     setup = functools.partial(_source, task, bank)
     generators = ActorPool(setup, layout.generators, cpus=layout.generator_cpus, ahead=PREFETCH)
-    generators.start()
+    generators.warm_up(_answer, ("train", 0, 1))  # they load their code while this process imports TensorFlow
     try:
         loop.train(task, folder, functools.partial(generators.map, _answer), _join_group(layout))
     except (InputError, RunError, OSError) as error:  # a restart would only meet it again

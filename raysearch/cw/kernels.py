@@ -1,4 +1,4 @@
-"""The signal model's inner loop. It releases the interpreter lock, so several threads can feed one GPU."""
+"""The signal model's inner loops. They release the interpreter lock, so several threads can feed one GPU."""
 
 import numba
 import numpy as np
@@ -61,3 +61,13 @@ def heterodyne(
             cos, sin = turn(float32(left - np.rint(left)))
             out[k] = complex(real[k] * cos - imaginary[k] * sin, real[k] * sin + imaginary[k] * cos)
     return series, offsets
+
+
+@_kernel
+def add(values: np.ndarray, starts: np.ndarray, scale: np.ndarray, windows: np.ndarray) -> None:
+    """Add strips that begin at `starts` to complex `windows` [n, segment, bin, detector]."""
+    width, bins = values.shape[3], windows.shape[2]
+    for i, detector, segment in np.ndindex(starts.shape):
+        start = int(starts[i, detector, segment])
+        for k in range(max(0, -start), min(width, bins - start)):
+            windows[i, segment, start + k, detector] += scale[i] * values[i, detector, segment, k]

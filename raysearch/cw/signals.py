@@ -11,9 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.fft
 
-from raysearch.cw import geometry, kernels
+from raysearch.cw import geometry
 from raysearch.cw.case import Case
 from raysearch.cw.catalogue import get_case
 from raysearch.cw.noise import allocate, noise
@@ -59,6 +58,10 @@ def in_noise(case: Case, params: Params, rng: np.random.Generator) -> np.ndarray
 
 def strips(case: Case, params: Params) -> Strips:
     """The signals in sparse form."""
+    import scipy.fft
+
+    from raysearch.cw import kernels
+
     grid = _grid(case.observation, case.segments, _samples_per_segment(case, params))
     direction = geometry.unit_vector(params["alpha"], params["delta"])
     series, offsets = kernels.heterodyne(

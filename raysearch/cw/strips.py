@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
 
@@ -19,7 +18,9 @@ class Strips:
         n, detectors, segments, _ = self.values.shape
         if windows.dtype != np.float32 or windows.shape != (n, segments, windows.shape[2], 2 * detectors):
             raise ValueError(f"strips of shape {self.values.shape} do not fit windows of shape {windows.shape}")
-        _add(self.values, self.starts(first_bin), np.full(n, scale, np.float32), windows.view(np.complex64))
+        from raysearch.cw import kernels
+
+        kernels.add(self.values, self.starts(first_bin), np.full(n, scale, np.float32), windows.view(np.complex64))
 
     def starts(self, first_bin: np.ndarray | int) -> np.ndarray:
         """[n, detector, segment] the offsets within windows that begin at `first_bin`."""
@@ -29,12 +30,3 @@ class Strips:
         """The central `width` bins of every strip."""
         cut = max(self.values.shape[-1] - width, 0) // 2
         return Strips(self.values[..., cut : cut + width].copy(), self.offsets + cut)
-
-
-@numba.njit(cache=True, nogil=True)
-def _add(values: np.ndarray, starts: np.ndarray, scale: np.ndarray, windows: np.ndarray) -> None:
-    width, bins = values.shape[3], windows.shape[2]
-    for i, detector, segment in np.ndindex(starts.shape):
-        start = int(starts[i, detector, segment])
-        for k in range(max(0, -start), min(width, bins - start)):
-            windows[i, segment, start + k, detector] += scale[i] * values[i, detector, segment, k]

@@ -75,12 +75,20 @@ def _build(task: Task, passes: int) -> Any:
     finally:
         keras.config.set_dtype_policy("float32")
     accumulation = passes if passes > 1 else None
-    optimizer = keras.optimizers.Adam(
+    optimizer = _adam(keras)(
         settings.learning_rate, settings.beta_1, settings.beta_2, gradient_accumulation_steps=accumulation
     )
     task.compile(model, optimizer)
     model.optimizer.build(model.trainable_variables)
     return model
+
+
+def _adam(keras: Any) -> Any:
+    if keras.backend.backend() != "tensorflow":
+        return keras.optimizers.Adam
+    from raysearch.training.fused_adam import FusedAdam
+
+    return FusedAdam
 
 
 def _step_function(model: Any, strategy: Any, passes: int) -> Step:

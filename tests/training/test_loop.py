@@ -77,6 +77,23 @@ def test_a_network_learns_from_any_transport(transport, tiny_run, tmp_path):
     assert history(tmp_path)[-1][0] == pytest.approx(history(tiny_run)[-1][0], abs=0.1)
 
 
+@pytest.mark.parametrize("accumulation", [None, 2])
+def test_the_fused_optimiser_takes_the_steps_of_keras_adam(accumulation):
+    import keras
+
+    from raysearch.training.fused_adam import FusedAdam
+
+    inputs, states = streams.normal(streams.generator(0, "unit-test"), (6, 8, 3)), []
+    for kind in (keras.optimizers.Adam, FusedAdam):
+        keras.utils.set_random_seed(0)
+        model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)])
+        model.compile(kind(0.1, 0.5, 0.9, gradient_accumulation_steps=accumulation), "mse")
+        for batch in inputs:
+            model.train_on_batch(batch, batch[:, :2])
+        states.append(np.concatenate([np.ravel(each) for each in model.variables + model.optimizer.variables]))
+    np.testing.assert_allclose(*states, atol=1e-5)
+
+
 @given(st.integers(1, 8), st.integers(2, 64), st.integers(1, 64))
 def test_micro_batches_are_equal_and_within_their_limit(workers, share, limit):
     passes = TrainingSettings(batch_size=workers * share, micro_batch=limit).passes(workers)
