@@ -1,4 +1,4 @@
-"""Each feature on a small input, as a command and as a Ray job, beside a call from Python with all imports done."""
+"""Each feature on a small and a large input, as a command and as a Ray job, beside Python with all imports done."""
 
 import contextlib
 import functools
@@ -18,33 +18,39 @@ from raysearch.cluster import session
 SILENT: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
-def interfaces() -> Iterator[Row]:
-    run, bursts = inputs.compact_run("allsky-20-short"), inputs.burst_run()
-    small = ["--case", "allsky-20-short", *inputs.FEW_STEPS, *inputs.FEW_SAMPLES]
-    commands = {
-        "train": small,
-        "evaluate": [run, "--seed", 1],
-        "skymap": [run, "--positions", 48, "--injections", 50],
-        "sweep": [*small, "--trials", 2],
-        "search": ["--sfts", inputs.sfts(2), "--band", "50:50.1"],
-        "burst train": inputs.SMALL_BURST_STUDY,
-        "burst generate": [bursts, "--count", 200],
-        "burst scan": [bursts, "--strain", *inputs.strain(2048)],
+def _commands(large: bool) -> dict[str, list[Any]]:
+    """A large input is ten times the small one, or more."""
+    run, bursts, size = inputs.compact_run("allsky-20-short"), inputs.burst_run(), 10 if large else 1
+    training = ["--case", "allsky-20-short", *inputs.FEW_STEPS, *inputs.FEW_SAMPLES]
+    burst_steps = [f"{network}_training.steps_per_epoch={50 * size}" for network in ("gan", "cnn", "coherent")]
+    return {
+        "train": [*training, f"training.steps_per_epoch={600 if large else 20}"],
+        "evaluate": [run, "--seed", 1, "--set", f"signals={256 * size**2}"],
+        "skymap": [run, "--positions", 48 * size, "--injections", 50],
+        "sweep": [*training, f"training.steps_per_epoch={20 * size}", "--trials", 2],
+        "search": ["--sfts", inputs.sfts(2), "--band", f"50:{50 + size / 10}"],
+        "burst train": [*inputs.SMALL_BURST_STUDY, *burst_steps],
+        "burst generate": [bursts, "--count", 200 * size**2],
+        "burst scan": [bursts, "--strain", *inputs.strain(2048 * size)],
     }
+
+
+def interfaces() -> Iterator[Row]:
+    commands = {(name, size): more for size in ("small", "large") for name, more in _commands(size == "large").items()}
 
     def each(launch: Any) -> list[float]:
         return [
             seconds(functools.partial(launch, *name.split(), *map(str, more), "--out", tempfile.mkdtemp(dir=".")))
-            for name, more in commands.items()
+            for (name, _), more in commands.items()
         ]
 
     python = each(in_process)
     command = each(functools.partial(_run, USERS_ENVIRONMENT, BIN / "raysearch"))
     with _ray_head() as environment:
         job = each(functools.partial(_run, environment, BIN / "ray", "job", "submit", "--", BIN / "raysearch"))
-    for name, bound, *times in zip(commands, python, command, job, strict=True):
+    for (name, size), bound, *times in zip(commands, python, command, job, strict=True):
         for interface, spent in zip(("the command", "a Ray job"), times, strict=True):
-            yield Row(f"`{name}` as {interface}", spent, "Python", bound)
+            yield Row(f"A {size} `{name}` as {interface}", spent, "Python", bound)
 
 
 def _run(environment: dict[str, str], *command: Any) -> None:

@@ -32,7 +32,7 @@ def tenfold() -> Iterator[Row]:
         usual, large = (
             resources.measure(
                 [BIN / "raysearch", *command, "--engine", "local", "--out", tempfile.mkdtemp(dir=".")],
-                interval=0.5,
+                interval=0.2,
                 env=USERS_ENVIRONMENT,
                 stdout=subprocess.DEVNULL,
             )

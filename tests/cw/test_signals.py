@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import raysearch
 from raysearch import streams
-from raysearch.cw import bank, geometry, prior, series, signals
+from raysearch.cw import bank, geometry, kernels, prior, series, signals
 from raysearch.cw.catalogue import get_case
 from raysearch.cw.reference import lal_windows
 from raysearch.errors import InputError
@@ -40,6 +40,19 @@ def test_signals_match_lal_for_other_dates_detectors_and_segments():
         start=1238166018.25, span="3d", detectors=["V1", "H1", "L1"], segment_duration="12h", freq=(300, 301), depth=20
     )
     assert_matches_lal(case, draw(case))
+
+
+def test_the_compiled_loop_equals_its_formula():
+    rng = np.random.default_rng(0)
+    arrival, response = rng.normal(size=(2, 3, 4, 64)), rng.normal(size=(2, 3, 6, 64)).astype(np.float32)
+    direction, delay, spin = rng.normal(size=(5, 3)), rng.normal(size=(5, 3)), 30 * rng.normal(size=(3, 5))
+    amplitude = rng.normal(size=(5, 12)).astype(np.float32).view(np.complex64)
+    made, offsets = kernels.heterodyne(arrival, response, direction, delay, spin, amplitude)
+    time = np.einsum("nx,dsxk->ndsk", direction, arrival[:, :, :3]) + arrival[:, :, 3] - delay[:, None, :, None]
+    freq, f1dot, f2dot = spin[..., None, None, None]
+    cycles = freq * time + f1dot * time**2 / 2 + f2dot * time**3 / 6 - offsets[..., None] * (np.arange(64) + 0.5) / 64
+    expected = np.einsum("nx,dsxk->ndsk", amplitude, response) * np.exp(2j * np.pi * cycles)
+    np.testing.assert_allclose(made, expected, atol=5e-5)
 
 
 def test_signals_match_lal_close_to_the_sun():

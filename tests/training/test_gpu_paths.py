@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from raysearch.cw import prior, signals
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 from raysearch.models import device_noise, networks, strides
+from raysearch.models.compact import design
 from raysearch.runs.engine import LocalEngine
 from raysearch.runs.settings import resolve_run
 from raysearch.runs.skymap import map_sky
@@ -70,6 +72,17 @@ def test_signals_in_the_devices_noise_are_those_made_on_the_host():
     noise = (np.asarray(windows) - raysearch.signal_windows(CASE, params)).reshape(16, -1)
     assert noise.std() == pytest.approx(1, abs=0.02)
     assert abs(np.corrcoef(noise) - np.eye(16)).max() < 0.1
+
+
+def test_a_larger_compact_network_takes_smaller_batches(monkeypatch):
+    from raysearch.models.compact.detector import CompactDetector
+
+    monkeypatch.setattr(networks, "has_gpu", lambda: True)
+    run = resolve_run({"case": "allsky-20", "model": "compact"})
+    layout = design.design(run.model, run.case).layout
+    sizes = ({}, {"filters": 192}, {"codewords": 4096})
+    batches = [CompactDetector(run.case, SimpleNamespace(layout=layout.model_copy(update=s))).batch for s in sizes]
+    assert batches == [256, 32, 32]
 
 
 def test_training_gives_the_same_weights(see_a_gpu, tmp_path):

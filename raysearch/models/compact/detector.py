@@ -16,6 +16,7 @@ from raysearch.models.compact.layers import Tensor
 from raysearch.models.compact.network import CompactNetwork
 
 MARGINS_A_PIECE = 8  # a band is scored in pieces at least so many margins wide
+ACTIVATIONS_AN_INPUT = 32  # that a full GPU batch may have, about 4 GB; larger networks take smaller batches
 
 
 class CompactDetector(Detector):
@@ -79,9 +80,13 @@ class CompactDetector(Detector):
         return np.moveaxis(outputs, -1, 0)
 
     def _batch_size(self, bins: int) -> int:
-        segments, _, channels = self.case.shape
-        batch = networks.batch_size((segments, self._block * math.ceil(bins / self._block), channels))
-        return batch if self.on_gpu else max(1, batch // 4)
+        (segments, _, channels), layout = self.case.shape, self.network.layout
+        blocks = math.ceil(bins / self._block)
+        inputs = segments * blocks * self._block * channels
+        if not self.on_gpu:
+            return max(1, networks.batch_size((inputs,)) // 4)
+        activations = layout.filters * max(inputs, 4 * layout.head_filters * layout.codewords * blocks)
+        return networks.batch_size((max(inputs, activations // ACTIVATIONS_AN_INPUT),))
 
 
 class _Blocks(keras.Model):
