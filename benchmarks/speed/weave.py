@@ -20,7 +20,7 @@ def run(program: str, **options: object) -> float:
     """Run one of LALSuite's programs; its CPU seconds."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
-    subprocess.run([BIN / program, *flags], check=True)
+    subprocess.run([BIN / program, *flags], check=True, stdout=subprocess.DEVNULL)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
