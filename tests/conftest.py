@@ -1,3 +1,4 @@
+import contextlib
 import os
 from pathlib import Path
 
@@ -43,7 +44,8 @@ def shared_data():
 @pytest.fixture(scope="session")
 def tiny_run(private_directory):
     """A small network, trained in this process on loud signals. Tests must not change the folder."""
-    workflows.train(resolve_run(TINY), Folder(private_directory / "tiny"), LocalEngine())
+    with contextlib.chdir(private_directory):  # for the MLflow store; the first test to ask may be elsewhere
+        workflows.train(resolve_run(TINY), Folder(private_directory / "tiny"), LocalEngine())
     return private_directory / "tiny"
 
 
