@@ -44,13 +44,13 @@ def scan(run: Folder, files: Sequence[str], settings: ScanSettings, out: Folder)
     with _on_disk(math.floor((end - start) * RATE)) as whitened:
         fingerprints = {each.detector: _whiten(each, start, row) for each, row in zip(strains, whitened, strict=True)}
         try:
-            triggers.usable_windows(whitened)
+            grid = triggers.usable_windows(whitened)
         except InputError as error:
             raise InputError(f"{files[0]} and {files[1]}: {error}") from None
         recorded = _Recorded(**dict(settings), detector=data.fingerprint(run, data.COHERENT), strain=fingerprints)
         bank = data.load_network(run, data.COHERENT).get_layer("bank")
         with run_folder.claim(out, recorded):
-            found = triggers.find_triggers(bank, whitened, settings.slides)
+            found = triggers.find_triggers(bank, whitened, grid, settings.slides)
             table = {"gps": start + found.table["time"]} | {k: v for k, v in found.table.items() if k != "time"}
             metadata = {
                 "gps": "the burst's peak in H1",

@@ -34,15 +34,13 @@ class Triggers:
     background_time: float  # s
 
 
-def find_triggers(bank: Any, whitened: Sequence[Any], slides: int) -> Triggers:
-    """Search the `whitened` series of H1 and L1, which are read in slices and are NaN where unusable.
+def find_triggers(bank: Any, whitened: Sequence[Any], grid: np.ndarray, slides: int) -> Triggers:
+    """Search the `whitened` series of H1 and L1, which are read in slices, at their `usable_windows` `grid`.
 
     Only pairs of windows that are loud enough together go to the trained `CoherentBank`. The cut is the same with
     and without a slide, so it leaves the false-alarm rates true.
     """
     from raysearch.models.burst.detectors import compiled
-
-    grid = usable_windows(whitened)
 
     def frames(series: Any, windows: np.ndarray) -> np.ndarray:
         return np.array([series[start : start + SAMPLES] for start in (HOP * grid[windows]).tolist()])
@@ -54,8 +52,7 @@ def find_triggers(bank: Any, whitened: Sequence[Any], slides: int) -> Triggers:
             part = slice(start, start + BATCH)
             pairs = np.stack([frames(whitened[0], first[part]), frames(whitened[1], second[part])], axis=1)
             pairs /= np.maximum(np.abs(pairs).max(axis=2, keepdims=True) / LOUDEST_SAMPLE, 1)
-            padded = np.pad(pairs, ((0, BATCH - len(pairs)), (0, 0), (0, 0)))  # one shape, one compilation
-            outputs.append(networks.predict(model, padded.transpose(0, 2, 1), BATCH)[: len(pairs)])
+            outputs.append(networks.predict(model, pairs.transpose(0, 2, 1), BATCH, sizes=1))
         return np.concatenate(outputs)
 
     windows = np.arange(len(grid))
