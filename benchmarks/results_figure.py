@@ -9,7 +9,8 @@ from pathlib import Path
 
 from raysearch.cw.catalogue import PUBLISHED, WEAVE_P_DET
 from raysearch.formats.folder import Folder
-from raysearch.runs import report, trained
+from raysearch.records import report
+from raysearch.runs import trained
 
 HERE = Path(__file__).parent
 

@@ -9,7 +9,8 @@ from support import TINY, train_bursts
 
 from raysearch.formats.folder import Folder
 from raysearch.models import networks
-from raysearch.runs import tracking, workflows
+from raysearch.records import tracking
+from raysearch.runs import workflows
 from raysearch.runs.engine import LocalEngine
 from raysearch.runs.settings import resolve_run
 

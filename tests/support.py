@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from raysearch import layers
 from raysearch.cli.main import main
 from raysearch.cluster import session
 from raysearch.formats.folder import Folder
 from raysearch.models import networks
-from raysearch.runs import layers
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent

@@ -26,7 +26,7 @@ from raysearch.cli.main import main
 from raysearch.formats import yaml_files
 from raysearch.formats.folder import Folder
 from raysearch.formats.strain import write_strain
-from raysearch.runs import tracking
+from raysearch.records import tracking
 from raysearch.runs.settings import resolve_run
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]

@@ -36,7 +36,7 @@ def register(commands: Any) -> None:
 
 def train(arguments: argparse.Namespace) -> None:
     """Train the GAN and the detectors, and test them."""
-    from raysearch.runs import folder, tracking
+    from raysearch.records import folder, tracking
     from raysearch.runs.burst import study
     from raysearch.runs.burst.settings import resolve
 
@@ -51,7 +51,7 @@ def train(arguments: argparse.Namespace) -> None:
 
 def generate(arguments: argparse.Namespace) -> None:
     """Write waveforms from a run's GAN to Parquet, with a plot. Runs in one process on either engine."""
-    from raysearch.runs import folder
+    from raysearch.records import folder
     from raysearch.runs.burst import generation
 
     settings = generation.GenerationSettings.parse(options.given(arguments, "mode", "count", "classes"))
@@ -62,7 +62,7 @@ def generate(arguments: argparse.Namespace) -> None:
 
 def scan(arguments: argparse.Namespace) -> None:
     """Search H1 and L1 strain for bursts. Runs in one process on either engine."""
-    from raysearch.runs import folder
+    from raysearch.records import folder
     from raysearch.runs.burst import scan as scanning
 
     settings = scanning.ScanSettings.parse(options.given(arguments, "slides"))

@@ -22,7 +22,9 @@ def register(commands: Any) -> None:
 
 def evaluate(arguments: argparse.Namespace) -> None:
     """Measure a trained detector's threshold and sensitivity."""
-    from raysearch.runs import folder, layers, report, run_report, workflows
+    from raysearch import layers
+    from raysearch.records import folder, report
+    from raysearch.runs import run_report, workflows
 
     given = options.given(arguments, "case", "false_alarm")
     section = given.pop("evaluation", {})
@@ -41,7 +43,7 @@ def evaluate(arguments: argparse.Namespace) -> None:
 
 def skymap(arguments: argparse.Namespace) -> None:
     """Map a trained detector's p_det over the sky."""
-    from raysearch.runs import folder
+    from raysearch.records import folder
     from raysearch.runs.skymap import map_sky
 
     run, out = folder.locate(arguments.run), folder.locate(arguments.out or arguments.run)

@@ -36,7 +36,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 def given(arguments: argparse.Namespace, *flags: str) -> dict[str, Any]:
     """The settings that the user gave: --config, then --seed and the options named in `flags`, then --set."""
-    from raysearch.runs import layers
+    from raysearch import layers
 
     typed = {flag: getattr(arguments, flag) for flag in ("seed", *flags) if getattr(arguments, flag) is not None}
     if str(typed.get("case")).lower().endswith((".yaml", ".yml")):
@@ -47,7 +47,7 @@ def given(arguments: argparse.Namespace, *flags: str) -> dict[str, Any]:
 
 def with_default_case(given: dict[str, Any], engine: "Engine", search: str = "allsky") -> dict[str, Any]:
     """If no case was given: the search's 20 Hz case, at the paper's size if there are GPUs, else the short one."""
-    from raysearch.runs import layers
+    from raysearch import layers
 
     case = given.get("case", {})
     if not isinstance(case, dict) or {"base", "name", "freq"} & case.keys():
@@ -74,7 +74,7 @@ def engine(arguments: argparse.Namespace) -> Iterator["Engine"]:
 def print_table(columns: Mapping[str, Sequence[Any]]) -> None:
     from tabulate import tabulate
 
-    from raysearch.runs.report import cell
+    from raysearch.records.report import cell
 
     printable = {key: ["".join(filter(str.isprintable, cell(v))) for v in values] for key, values in columns.items()}
     print(tabulate(printable, "keys", disable_numparse=True))

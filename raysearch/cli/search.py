@@ -22,7 +22,8 @@ def register(commands: Any) -> None:
 
 def search(arguments: argparse.Namespace) -> None:
     """Search SFTs for continuous waves: ranked candidates, p-values and upper limits."""
-    from raysearch.runs import folder, layers
+    from raysearch import layers
+    from raysearch.records import folder
     from raysearch.runs.search import summary, workflow
     from raysearch.search.settings import SearchSettings
 

@@ -14,7 +14,8 @@ def register(commands: Any) -> None:
 
 def sweep(arguments: argparse.Namespace) -> None:
     """Find the segment duration, kernel widths, bank size or other settings to train with."""
-    from raysearch.runs import folder, run_report, tracking
+    from raysearch.records import folder, tracking
+    from raysearch.runs import run_report
     from raysearch.runs.sweep import results, workflow
     from raysearch.runs.sweep.settings import resolve_sweep
 

@@ -33,7 +33,8 @@ def cases(arguments: argparse.Namespace) -> None:
 
 def show(arguments: argparse.Namespace) -> None:
     """Print a run's settings, progress and results."""
-    from raysearch.runs import folder, layers
+    from raysearch import layers
+    from raysearch.records import folder
     from raysearch.training.loop import HISTORY_FILE
 
     run = folder.locate(arguments.run)
@@ -50,7 +51,8 @@ def show(arguments: argparse.Namespace) -> None:
 def compare(arguments: argparse.Namespace) -> None:
     """Set runs beside the paper and Weave, and overlay their curves."""
     from raysearch.errors import InputError
-    from raysearch.runs import folder, run_report, trained
+    from raysearch.records import folder
+    from raysearch.runs import run_report, trained
 
     runs = [folder.locate(place) for place in arguments.runs]
     distinct = len({run.name for run in runs}) == len(runs)

@@ -22,7 +22,9 @@ def register(commands: Any) -> None:
 
 def train(arguments: argparse.Namespace) -> None:
     """Train a continuous-wave detector and evaluate it."""
-    from raysearch.runs import folder, layers, run_report, tracking, workflows
+    from raysearch import layers
+    from raysearch.records import folder, tracking
+    from raysearch.runs import run_report, workflows
     from raysearch.runs.settings import resolve_run
 
     given = options.given(arguments, "case", "model", "preset")

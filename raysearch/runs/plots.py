@@ -8,7 +8,7 @@ import numpy as np
 from raysearch.cw import catalogue
 from raysearch.cw.case import Case
 from raysearch.formats.folder import Table
-from raysearch.runs import report
+from raysearch.records import report
 
 Results = Mapping[str, Mapping[str, Any]]
 """The content of evaluation.json, by label."""

@@ -5,8 +5,9 @@ from typing import Any
 
 from raysearch.cw import catalogue
 from raysearch.formats.folder import Folder
-from raysearch.runs import plots, report, trained
-from raysearch.runs.report import Section
+from raysearch.records import report
+from raysearch.records.report import Section
+from raysearch.runs import plots, trained
 from raysearch.training.loop import HISTORY_FILE
 
 

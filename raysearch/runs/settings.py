@@ -5,12 +5,12 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, SerializeAsAny, field_validator, model_validator
 
+from raysearch import layers
 from raysearch.cw import catalogue
 from raysearch.cw.case import Case
 from raysearch.errors import InputError
 from raysearch.models import registry
 from raysearch.models.base import ModelSettings, Preset
-from raysearch.runs import layers
 from raysearch.schema import Settings
 from raysearch.studies import noise_scores, thresholds
 from raysearch.training.task import TrainingSettings

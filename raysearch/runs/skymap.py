@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
-from raysearch import parallel
+from raysearch import layers, parallel
 from raysearch.cw.case import Case
 from raysearch.formats.folder import Folder
-from raysearch.runs import folder as run_folder
-from raysearch.runs import layers, plots, report, run_report, tracking, trained
+from raysearch.records import folder as run_folder
+from raysearch.records import report, tracking
+from raysearch.runs import plots, run_report, trained
 from raysearch.runs.engine import Engine
 from raysearch.schema import Settings
 from raysearch.studies.skymap import SkyStudy, to_healpix

@@ -8,7 +8,7 @@ from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 from raysearch.models import networks
 from raysearch.models.base import Detector
-from raysearch.runs import folder as run_folder
+from raysearch.records import folder as run_folder
 from raysearch.runs.settings import RunSettings
 
 

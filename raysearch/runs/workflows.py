@@ -5,11 +5,13 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+from raysearch import layers
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 from raysearch.models.networks import MODEL_FILE
-from raysearch.runs import folder as run_folder
-from raysearch.runs import layers, run_report, tracking, trained
+from raysearch.records import folder as run_folder
+from raysearch.records import tracking
+from raysearch.runs import run_report, trained
 from raysearch.runs.engine import Engine
 from raysearch.runs.settings import RunSettings, resolve_case
 from raysearch.runs.window_task import WindowTask

@@ -10,8 +10,8 @@ import numpy as np
 
 from raysearch.cw import geometry
 from raysearch.cw.case import Case
+from raysearch.data.dataset import Channel
 from raysearch.errors import InputError
-from raysearch.search.dataset import Channel
 
 SEGMENT = 21600.0  # s, or as near as divides the span
 SHORTEST_SPAN = 3600.0  # s; less data are padded with a gap

@@ -1,61 +1,20 @@
 """The settings of a search."""
 
-import re
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, model_validator
 
-from raysearch.cw.case import DAY, Declination, DetectorName, Frequency, Seconds
-from raysearch.schema import Settings
+from raysearch.cw.case import DAY, Declination, Seconds
+from raysearch.data.settings import DataSettings, Limits, as_pair
 
 ALLSKY_F1DOT = (-1e-10, 0.0)
 
 
-def _range(value: Any) -> Any:
-    """A pair may be written "low:high"."""
-    if isinstance(value, str) and len(value := value.split(":")) != 2:
-        raise ValueError("must be written LOW:HIGH")
-    return value
-
-
-def _several(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-def _by_detector(value: Any) -> Any:
-    """Files may be written "H1=path"; one without a detector applies to all."""
-    if not isinstance(value, str | list | tuple):
-        return value
-    files: dict[str, str] = {}
-    for text in map(str, _several(value)):
-        named = re.fullmatch(r"([A-Za-z]\d)=(.*)", text)
-        for detector in [named[1].upper()] if named else ["H1", "L1", "V1"]:
-            if detector in files:
-                raise ValueError(f"two files apply to {detector}: write each as DETECTOR=FILE")
-            files[detector] = named[2] if named else text
-    return files
-
-
-Paths = Annotated[tuple[str, ...], BeforeValidator(_several)]
-FilesByDetector = Annotated[dict[DetectorName, str], BeforeValidator(_by_detector)]
-Limits = Annotated[tuple[float, float], BeforeValidator(_range)]
-
-
-class SearchSettings(Settings):
-    sfts: Paths = Field(min_length=1, description="patterns, files or folders of SFTs or GWOSC strain")
-    band: Annotated[tuple[Frequency, Frequency], BeforeValidator(_range)] | None = Field(
-        None, description="Hz, at the start of the data and at the barycentre; by default all that the files cover"
-    )
+class SearchSettings(DataSettings):
     run: str | None = Field(None, description="a trained model; by default the cascade with plain 2F")
     seed: NonNegativeInt = 0
 
-    segments: FilesByDetector = Field({}, description="keep only SFTs that lie inside these")
-    timestamps: FilesByDetector = Field({}, description="keep only SFTs that start at these")
-    spectra: FilesByDetector = Field({}, description="known shapes of the noise floor")
-    lines: Paths = Field((), description="lists of known lines")
-    taper: float | None = Field(None, ge=0, le=1, description="Tukey parameter of SFTs that do not state a window")
-
-    sky: Annotated[tuple[float, Declination], BeforeValidator(_range)] | None = None
+    sky: Annotated[tuple[float, Declination], BeforeValidator(as_pair)] | None = None
     f1dot: Limits | None = Field(None, description="Hz/s; by default -1e-10 to 0, unless `age` is given")
     f2dot: Limits = (0, 0)
     age: PositiveFloat | None = Field(None, description="years; sets the ranges of f1dot and f2dot")

@@ -8,8 +8,8 @@ from scipy import special
 
 from raysearch.cw import series
 from raysearch.cw.case import Case
+from raysearch.data import conversion
 from raysearch.formats.folder import Table
-from raysearch.search import conversion
 
 EDGE_BINS = 4  # looked at on either side of a track
 STEADY_POWER = 30.0  # of a sinusoid, on the scale of 2F; noise rarely gives more under a track

@@ -10,11 +10,12 @@ import numpy as np
 from raysearch import streams
 from raysearch.cw import noise, signals
 from raysearch.cw.case import Case
+from raysearch.data import conversion
+from raysearch.data.dataset import Channel
 from raysearch.errors import InputError
 from raysearch.formats.folder import Table
 from raysearch.models.base import Detector
-from raysearch.search import candidates, coherent, conversion, layout, limits, vetoes
-from raysearch.search.dataset import Channel
+from raysearch.search import candidates, coherent, layout, limits, vetoes
 from raysearch.search.layout import Cell
 
 

@@ -26,9 +26,10 @@ from support import (
     weights,
 )
 
+from raysearch import layers
 from raysearch.cli.main import main
 from raysearch.formats.folder import Folder
-from raysearch.runs import layers, tracking
+from raysearch.records import tracking
 from raysearch.runs.settings import resolve_run
 
 pytestmark = pytest.mark.slow

@@ -26,7 +26,7 @@ from support import (
 
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
-from raysearch.runs import locks, tracking
+from raysearch.records import locks, tracking
 
 pytestmark = pytest.mark.slow
 

@@ -11,8 +11,8 @@ import raysearch
 from raysearch.cli.main import main
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
-from raysearch.runs import folder as run_folder
-from raysearch.runs import tracking
+from raysearch.records import folder as run_folder
+from raysearch.records import tracking
 from raysearch.runs.settings import resolve_run
 from raysearch.studies.injections import Injections
 

@@ -1,9 +1,9 @@
 import pytest
 
+from raysearch import layers
 from raysearch.cli.main import main
 from raysearch.cw.catalogue import CASES, PUBLISHED
 from raysearch.errors import InputError
-from raysearch.runs import layers
 from raysearch.runs.settings import resolve_run
 from raysearch.runs.sweep.settings import resolve_sweep
 

@@ -11,8 +11,8 @@ from pydantic import Field, NonNegativeInt, model_validator
 from raysearch import streams
 from raysearch.burst import waveforms as wf
 from raysearch.formats.folder import Folder, Table
-from raysearch.runs import folder as run_folder
-from raysearch.runs import report
+from raysearch.records import folder as run_folder
+from raysearch.records import report
 from raysearch.runs.burst import data, plots
 from raysearch.runs.burst.settings import of_trained
 from raysearch.schema import Settings

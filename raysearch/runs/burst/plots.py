@@ -8,7 +8,7 @@ import numpy as np
 from raysearch.burst import published
 from raysearch.burst import waveforms as wf
 from raysearch.formats.folder import Table
-from raysearch.runs import report
+from raysearch.records import report
 from raysearch.runs.burst import data
 from raysearch.runs.burst.triggers import Triggers
 from raysearch.runs.plots import band

@@ -16,8 +16,8 @@ from raysearch.burst.waveforms import RATE
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder, Table
 from raysearch.formats.strain import Strain, open_strain
-from raysearch.runs import folder as run_folder
-from raysearch.runs import report
+from raysearch.records import folder as run_folder
+from raysearch.records import report
 from raysearch.runs.burst import data, plots, triggers
 from raysearch.runs.burst.settings import of_trained
 from raysearch.schema import Settings

@@ -5,12 +5,12 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
+from raysearch import layers
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 from raysearch.models.burst.settings import GanSettings
 from raysearch.models.networks import MODEL_FILE
-from raysearch.runs import folder as run_folder
-from raysearch.runs import layers
+from raysearch.records import folder as run_folder
 from raysearch.schema import Settings
 from raysearch.training.task import TrainingSettings
 

@@ -8,8 +8,8 @@ from typing import Any
 from raysearch import parallel
 from raysearch.burst import published
 from raysearch.formats.folder import Folder, Table, join_tables
-from raysearch.runs import folder as run_folder
-from raysearch.runs import report, tracking
+from raysearch.records import folder as run_folder
+from raysearch.records import report, tracking
 from raysearch.runs.burst import data, evaluation, generation, plots, tasks
 from raysearch.runs.burst.settings import BurstSettings
 from raysearch.runs.engine import Engine

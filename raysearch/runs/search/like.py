@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from raysearch import layers
 from raysearch.cw import catalogue
-from raysearch.runs import layers
-from raysearch.search import conversion, dataset, inputs, layout
+from raysearch.data import conversion, dataset, inputs
+from raysearch.search import layout
 from raysearch.search.settings import SearchSettings
 
 NOISE_BAND = 1.0  # Hz, in the middle of a wider band, from which the weights come

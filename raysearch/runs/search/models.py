@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from raysearch.cw.case import Case
+from raysearch.data.dataset import Channel
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 from raysearch.models.base import Detector
 from raysearch.runs import trained
 from raysearch.runs.settings import RunSettings
 from raysearch.search import layout
-from raysearch.search.dataset import Channel
 
 FREQUENCY_TOLERANCE = 0.05  # tracks scale with frequency, and a model does not notice so small a change
 TIME_TOLERANCE = 1.0  # s

@@ -7,7 +7,7 @@ import numpy as np
 from raysearch.cw import series, tracks
 from raysearch.cw.case import DAY
 from raysearch.formats.folder import Folder, Table
-from raysearch.runs import report
+from raysearch.records import report
 from raysearch.runs.search.tables import Tables
 from raysearch.search import candidates, layout
 from raysearch.search.candidates import rows

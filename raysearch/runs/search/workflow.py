@@ -11,17 +11,19 @@ from typing import Any
 import numpy as np
 
 from raysearch.cw.case import DAY
+from raysearch.data import conversion, dataset, inputs
 from raysearch.errors import InputError
 from raysearch.formats import lists
 from raysearch.formats.folder import Folder, join_tables
 from raysearch.models.cascade.settings import CascadeSettings
-from raysearch.runs import folder as run_folder
-from raysearch.runs import tracking, trained
+from raysearch.records import folder as run_folder
+from raysearch.records import tracking
+from raysearch.runs import trained
 from raysearch.runs.engine import Engine
 from raysearch.runs.search import summary, tables
 from raysearch.runs.search.models import TrainedModel
 from raysearch.schema import Settings
-from raysearch.search import conversion, dataset, inputs, layout
+from raysearch.search import layout
 from raysearch.search.settings import SearchSettings
 from raysearch.search.study import Study
 from raysearch.search.worker import Job, Searcher

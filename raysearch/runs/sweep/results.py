@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from raysearch.formats.folder import Folder
-from raysearch.runs import report, run_report
-from raysearch.runs.report import Section
+from raysearch.records import report
+from raysearch.records.report import Section
+from raysearch.runs import run_report
 from raysearch.runs.sweep.search import METRIC, Trial
 
 Row = dict[str, Any]

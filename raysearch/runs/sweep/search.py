@@ -12,7 +12,7 @@ from raysearch import streams
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder, Table
 from raysearch.models.networks import MODEL_FILE
-from raysearch.runs import folder as run_folder
+from raysearch.records import folder as run_folder
 from raysearch.runs.sweep.settings import Point, Range, SweepSettings
 from raysearch.runs.window_task import WindowTask
 from raysearch.training.loop import HISTORY_FILE, STOP_FILE

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from raysearch import layers
 from raysearch.errors import InputError
-from raysearch.runs import layers
 from raysearch.runs.settings import RunSettings, resolve_run
 from raysearch.schema import Settings
 

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from raysearch import layers
 from raysearch.errors import RunError
 from raysearch.formats import yaml_files
 from raysearch.formats.folder import Folder
-from raysearch.runs import folder as run_folder
-from raysearch.runs import layers, tracking, workflows
+from raysearch.records import folder as run_folder
+from raysearch.records import tracking
+from raysearch.runs import workflows
 from raysearch.runs.engine import Engine
 from raysearch.runs.sweep import results
 from raysearch.runs.sweep.search import Search

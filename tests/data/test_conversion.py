@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from raysearch.cw import series, signals
+from raysearch.data import conversion, floor
 from raysearch.formats import strain
-from raysearch.search import conversion, floor
 from raysearch.search.worker import Loaded
 
 

@@ -20,11 +20,10 @@ from typing import Any
 
 import filelock
 
-from raysearch import imports
+from raysearch import imports, layers
 from raysearch.formats.folder import Folder
 from raysearch.models.networks import MODEL_FILE
-from raysearch.runs import folder as run_folder
-from raysearch.runs import layers
+from raysearch.records import folder as run_folder
 from raysearch.training.loop import HISTORY_FILE
 
 log = logging.getLogger(__name__)

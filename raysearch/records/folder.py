@@ -11,10 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from raysearch import layers
 from raysearch.errors import InputError
 from raysearch.formats import yaml_files
 from raysearch.formats.folder import Folder
-from raysearch.runs import layers, locks
+from raysearch.records import locks
 from raysearch.schema import Settings
 
 FORMAT_VERSION = 1

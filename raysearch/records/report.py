@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from raysearch import layers
 from raysearch.formats.folder import Folder
-from raysearch.runs import folder as run_folder
-from raysearch.runs import layers
+from raysearch.records import folder as run_folder
 
 REPORT_FILE = "report.html"
 

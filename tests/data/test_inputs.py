@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from raysearch.cli.main import main
+from raysearch.data import dataset
 from raysearch.errors import InputError
 from raysearch.formats import lists, sfts
-from raysearch.search import dataset, layout
+from raysearch.search import layout
 from raysearch.search.worker import Loaded
 
 

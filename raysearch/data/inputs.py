@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from raysearch.cw.case import EPHEMERIS_GPS
+from raysearch.data import dataset
+from raysearch.data.dataset import SAME_TIME, Channel
+from raysearch.data.settings import DataSettings
 from raysearch.errors import InputError
 from raysearch.formats import lists, sfts, strain
 from raysearch.formats.sfts import SftFile
-from raysearch.search import dataset
-from raysearch.search.dataset import SAME_TIME, Channel
-from raysearch.search.settings import SearchSettings
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ STRAIN_SFT = 128  # s; about 20 s are lost at each end of a file, and what does 
 STRAIN_MARGIN = 1.0  # Hz kept on either side of the band, beside 0.2 % for Doppler wings and spin-down
 
 
-def open_channels(settings: SearchSettings, scratch: Path) -> list[Channel]:
+def open_channels(settings: DataSettings, scratch: Path) -> list[Channel]:
     """The data of each detector. Strain files become narrow SFT files in `scratch`."""
     import h5py
 
@@ -47,7 +47,7 @@ def open_channels(settings: SearchSettings, scratch: Path) -> list[Channel]:
     return channels
 
 
-def _select(channel: Channel, settings: SearchSettings) -> Channel:
+def _select(channel: Channel, settings: DataSettings) -> Channel:
     """The SFTs that the detector's segment and timestamp lists allow."""
     starts, chosen = channel.starts, np.ones(len(channel.starts), bool)
     for detector, path in settings.segments.items():

@@ -11,8 +11,8 @@ from scipy.signal import CZT
 from raysearch.cw import noise, series
 from raysearch.cw.case import Case
 from raysearch.cw.observation import Stretch
-from raysearch.search import floor, loud
-from raysearch.search.dataset import NEARLY_RECTANGULAR, Channel
+from raysearch.data import floor, loud
+from raysearch.data.dataset import NEARLY_RECTANGULAR, Channel
 
 LEAKAGE_BINS = 32  # of an SFT, kept on either side; they hold all but 0.3 % of a signal's power
 NOISE_BINS = 512  # read on either side to estimate the noise, where the files have them

@@ -1,0 +1,1 @@
+"""Users' SFTs and strain, checked and whitened."""
