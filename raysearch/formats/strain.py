@@ -1,12 +1,17 @@
 """Strain time series in GWOSC's HDF5 layout."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from raysearch.errors import InputError
+from raysearch.formats import segments
+from raysearch.formats.strain_files import GWOSC_MASKS, MASK_BITS
 
 MAX_SAMPLES = 2**29  # 4 GiB; eight times GWOSC's largest file
 
@@ -75,11 +80,18 @@ def open_strain(path: str | Path) -> Strain:
         raise InputError(f"{path} is not a GWOSC HDF5 strain file: {error}") from error
 
 
-def write_strain(path: str | Path, strain: Strain) -> None:
-    """Write the part of GWOSC's layout that `open_strain` needs, for simulated data."""
+def write_strain(path: str | Path, strain: Strain, failed: Mapping[str, ArrayLike] | None = None) -> None:
+    """Write simulated data in GWOSC's HDF5 layout. `failed` gives, by flag, the GPS segments that do not pass it."""
     import h5py
 
+    seconds = strain.start + np.arange(math.ceil(strain.end - strain.start))
     with h5py.File(path, "w") as file:
         series = file.create_dataset("strain/Strain", data=strain.samples[:])
         series.attrs.update(Xstart=strain.start, Xspacing=1 / strain.rate, Npoints=len(strain.samples))
         file["meta/Detector"] = strain.detector
+        for kind, (mask, names) in GWOSC_MASKS.items():
+            passing = [
+                ~segments.contain((failed or {}).get(flag, []), seconds, seconds + 1) for flag in MASK_BITS[kind]
+            ]
+            file[mask] = (2 ** np.arange(len(passing)) @ passing).astype(np.uint32)
+            file[names] = np.array(MASK_BITS[kind], "S")

@@ -1,0 +1,250 @@
+"""Files of strain: frames, GWOSC's text, and the HDF5 of GWOSC, GWpy and PyCBC.
+
+Frames are read by GWpy. Its HDF5 readers load a whole series before they crop it, so those files are sliced with h5py.
+"""
+
+import contextlib
+import functools
+import gzip
+import itertools
+import math
+import re
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from raysearch.errors import InputError
+from raysearch.formats import lal_errors, paths, segments
+
+PIECE = 4096  # s of a frame or text file that are decoded at once: all of one of GWOSC's, which cannot be read in part
+# The bits of GWOSC's masks since O1, which frames do not name (gwosc.org/techdetails). A set bit means a pass.
+MASK_BITS = {
+    "DQMASK": ("DATA", "CBC_CAT1", "CBC_CAT2", "CBC_CAT3", "BURST_CAT1", "BURST_CAT2", "BURST_CAT3"),
+    "INJMASK": ("NO_CBC_HW_INJ", "NO_BURST_HW_INJ", "NO_DETCHAR_HW_INJ", "NO_CW_HW_INJ", "NO_STOCH_HW_INJ"),
+}
+GWOSC_MASKS = {  # each mask of GWOSC's HDF5, and the names of its bits
+    "DQMASK": ("quality/simple/DQmask", "quality/simple/DQShortnames"),
+    "INJMASK": ("quality/injections/Injmask", "quality/injections/InjShortnames"),
+}
+_DETECTOR = re.compile(r"(?<![A-Za-z\d])([HLVKG]1|H2)(?![A-Za-z\d])", re.IGNORECASE)
+_TEXT_HEADER = re.compile(r"has (\d+) samples per second.*GPS ([\d.]+) duration ([\d.]+)", re.DOTALL)
+
+
+@dataclass(frozen=True, eq=False)
+class StrainFile:
+    """One unbroken series in a file. It holds no samples, only where they are."""
+
+    path: str
+    format: paths.Format
+    key: str  # the dataset or frame channel
+    channel: str  # empty if the file does not name it
+    detector: str  # likewise
+    start: float  # GPS s
+    rate: int  # Hz
+    size: int  # samples
+    failed: Mapping[str, np.ndarray] = field(default_factory=dict)  # by flag, the GPS segments that do not pass it
+
+    @property
+    def end(self) -> float:
+        return self.start + self.size / self.rate
+
+    def read(self, first: int, stop: int) -> np.ndarray:
+        """Samples `first` to `stop`, of the stored type."""
+        with _reading(self.path):
+            if self.format == "hdf5":
+                import h5py
+
+                with h5py.File(self.path, "r") as file:
+                    return file[self.key][first:stop]
+            step = PIECE * self.rate
+            origins = range(first - first % step, stop, step)
+            return np.concatenate([_decoded(self, at)[max(first - at, 0) : stop - at] for at in origins])
+
+
+def read_headers(path: str, channels: Sequence[str] = (), detector: str = "") -> list[StrainFile]:
+    """Each detector's strain in the file, with its flags.
+
+    `channels` settle a choice, with or without their "H1:". `detector` is that of a file that does not say.
+    """
+    with _reading(path):
+        match paths.format_of(path):
+            case "hdf5":
+                found = _hdf5_series(path)
+            case "frame":
+                found = _frame_series(path, channels)
+            case "text":
+                found = _text_series(path)
+            case _:
+                raise InputError(f"{path} is not a strain file: those are frames, HDF5 or GWOSC's text")
+    masks = [each for each in found if _mask_kind(each.channel)]
+    wanted = _chosen(path, {each.channel for each in found}, channels)
+    series = [each for each in found if each.channel in wanted]
+    if not series:
+        raise InputError(f"{path} holds no time series in the layout of GWOSC, GWpy or PyCBC")
+    return [_with_flags(_with_detector(each, detector), masks) for each in series]
+
+
+@contextlib.contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        with lal_errors.muted():
+            yield
+    except InputError:
+        raise
+    except (OSError, EOFError, KeyError, ValueError, TypeError, RuntimeError, zlib.error) as error:
+        raise InputError(f"{path} is damaged, or not a strain file: {error}") from error
+
+
+def _series(
+    path: str, format: paths.Format, key: str, channel: str, start: float, step: float, size: int
+) -> StrainFile:
+    if not (math.isfinite(start) and 0 < step <= 1 and math.isclose(round(1 / step) * step, 1)):
+        raise InputError(f"{path}: {key} needs a GPS start and a whole number of samples a second")
+    return StrainFile(path, format, key, channel, _detector_in(channel), float(start), round(1 / step), size)
+
+
+def _hdf5_series(path: str) -> list[StrainFile]:
+    import h5py
+
+    found = []
+
+    def visit(key: str, item: Any) -> None:
+        if not (isinstance(item, h5py.Dataset) and item.ndim == 1 and item.size and item.dtype.kind in "fiu"):
+            return
+        attrs = item.attrs
+        if "x0" in attrs and "dx" in attrs and attrs.get("xunit", "s") == "s":  # GWpy
+            name = str(attrs.get("channel", attrs.get("name", key)))
+            found.append(_series(path, "hdf5", key, name, attrs["x0"], attrs["dx"], item.size))
+        elif "start_time" in attrs and "delta_t" in attrs:  # PyCBC; a group such as H1 may hold many start times
+            name = re.sub(r"(^|/)(data|[\d.]+)$", "", key)
+            found.append(_series(path, "hdf5", key, name, attrs["start_time"], attrs["delta_t"], item.size))
+
+    with h5py.File(path, "r") as file:
+        if "strain/Strain" in file:
+            return [_gwosc_series(path, file)]
+        file.visititems(visit)
+    return found
+
+
+def _gwosc_series(path: str, file: Any) -> StrainFile:
+    strain, failed = file["strain/Strain"], {}
+    if strain.ndim != 1 or not strain.size:
+        raise ValueError(f"the strain has shape {strain.shape}")
+    series = _series(path, "hdf5", "strain/Strain", "", strain.attrs["Xstart"], strain.attrs["Xspacing"], strain.size)
+    for mask, names in GWOSC_MASKS.values():
+        if mask in file:
+            failed |= _failures(file[mask][()], file[names].asstr()[()], series.start, 1)
+    detector = np.ravel(file["meta/Detector"].asstr()[()])[0] if "meta/Detector" in file else ""
+    return replace(series, detector=str(detector), failed=failed)
+
+
+def _frame_series(path: str, channels: Sequence[str]) -> list[StrainFile]:
+    import lalframe
+    from gwpy.io import gwf
+
+    file = lalframe.FrFileOpenURL(path)
+    if not lalframe.FrFileCksumValid(file):
+        raise ValueError("its checksum fails")
+    names, found = gwf.get_channel_names(path), []
+    for name in sorted(_chosen(path, names, channels) | set(filter(_mask_kind, names))):
+        step = lalframe.FrFileQueryDt(file, 0) / lalframe.FrFileQueryChanVectorLength(file, name, 0)
+        for start, end in gwf.data_segments([path], name).coalesce():
+            found.append(_series(path, "frame", name, name, float(start), step, round(float(end - start) / step)))
+    return found
+
+
+def _text_series(path: str) -> list[StrainFile]:
+    with _open_text(path) as file:
+        header = "".join(itertools.islice(file, 3))
+    if not (stated := _TEXT_HEADER.search(header)):
+        raise ValueError("GWOSC's text starts with three lines that give the sample rate, GPS start and duration")
+    rate, start, duration = map(float, stated.groups())
+    series = _series(path, "text", "the strain", "", start, 1 / max(rate, 1e-9), round(rate * duration))
+    return [replace(series, detector=_detector_in(header))]
+
+
+def _open_text(path: str) -> Any:
+    return (gzip.open if path.lower().endswith(".gz") else open)(path, "rt", encoding="utf-8-sig")
+
+
+@functools.lru_cache(2)  # one for each of two detectors that are read in turn
+def _decoded(series: StrainFile, first: int) -> np.ndarray:
+    """The piece of a frame or text file that starts at sample `first`."""
+    count = min(PIECE * series.rate, series.size - first)
+    if series.format == "frame":
+        from gwpy.timeseries import TimeSeries
+
+        start = series.start + first / series.rate
+        samples = TimeSeries.read(series.path, series.key, start=start, end=start + count / series.rate, format="gwf")
+    else:
+        with _open_text(series.path) as file:
+            rows = (line for line in file if line.strip() and line[0] != "#")
+            last = first + count == series.size  # then read on, to notice rows that the header does not count
+            samples = np.loadtxt(itertools.islice(rows, first, first + count + last), ndmin=1)
+    if samples.shape != (count,):
+        raise ValueError(f"it does not hold the {series.size:,} samples that its header states, one on each row")
+    return np.asarray(samples)
+
+
+def _chosen(path: str, names: Iterable[str], channels: Sequence[str]) -> set[str]:
+    """The channel of each detector: the one asked for, the only one, or the only one that is called strain."""
+    by_detector: dict[str, list[str]] = {}
+    for name in sorted(name for name in names if not _mask_kind(name)):
+        by_detector.setdefault(_detector_in(name), []).append(name)
+    chosen = set()
+    for detector, own in by_detector.items():
+        asked = {each.upper() for each in channels if _detector_in(each) in ("", detector)}
+        called_strain = [name for name in own if "STRAIN" in name.upper()]
+        if asked and (len(own) > 1 or ":" in own[0]):  # a lone series without a channel's name needs no choice
+            fitting = [name for name in own if asked & {name.upper(), name.upper().partition(":")[2]}]
+        else:
+            fitting = own if len(own) == 1 else called_strain
+        if len(fitting) == 1:
+            chosen.add(fitting[0])
+        elif called_strain or asked:  # else the file holds only monitors of this detector
+            raise _choice_needed(path, fitting or own)
+    if by_detector and not chosen:
+        raise _choice_needed(path, list(itertools.chain(*by_detector.values())))
+    return chosen
+
+
+def _choice_needed(path: str, names: Sequence[str]) -> InputError:
+    return InputError(f"{path} holds {', '.join(names[:8])}{', ...' * (len(names) > 8)}: name one with --channel")
+
+
+def _detector_in(text: str) -> str:
+    """The detector that `text` names, if it names just one."""
+    named = {name.upper() for name in _DETECTOR.findall(text.partition(":")[0])}
+    return named.pop() if len(named) == 1 else ""
+
+
+def _with_detector(series: StrainFile, given: str) -> StrainFile:
+    if given and series.detector not in ("", given):
+        raise InputError(f"{series.path} was given as {given}, but holds {series.detector}")
+    path = Path(series.path)
+    if not (detector := series.detector or given or _detector_in(path.name) or _detector_in(path.parent.name)):
+        raise InputError(f"{path} does not say which detector it is from: write it as H1={path}")
+    return replace(series, detector=detector)
+
+
+def _mask_kind(channel: str) -> str | None:
+    return next((kind for kind in MASK_BITS if channel.upper().endswith(kind)), None)
+
+
+def _with_flags(series: StrainFile, masks: Sequence[StrainFile]) -> StrainFile:
+    failed = dict(series.failed)
+    for mask in masks:
+        if mask.detector in ("", series.detector):
+            bits = MASK_BITS[str(_mask_kind(mask.channel))]
+            for name, times in _failures(mask.read(0, mask.size), bits, mask.start, mask.rate).items():
+                failed[name] = segments.union(failed.get(name, []), times)
+    return replace(series, failed=failed)
+
+
+def _failures(mask: np.ndarray, names: Iterable[str], start: float, rate: int) -> dict[str, np.ndarray]:
+    bits = np.nan_to_num(mask).astype(np.int64)
+    return {name: start + segments.true_runs(bits >> bit & 1 == 0) / rate for bit, name in enumerate(names)}
