@@ -9,7 +9,9 @@ from raysearch.formats.folder import Folder
 
 
 @pytest.mark.parametrize(
-    "run", sorted(ROOT.glob("tests/released/*/*")), ids=lambda run: f"{run.parent.name}-{run.name}"
+    "run",
+    sorted(path.parent for path in ROOT.glob("tests/released/*/*/expected.json")),
+    ids=lambda run: f"{run.parent.name}-{run.name}",
 )
 def test_a_released_run_scores_identically(run):
     expected, detector = Folder(run).read_json("expected.json"), raysearch.load(run)
