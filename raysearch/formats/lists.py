@@ -1,138 +1,155 @@
-"""Text lists of segments, timestamps, lines and spectra, as people save them."""
+"""Lists of segments, timestamps and noise spectra. docs/data.md gives their layouts."""
 
-import itertools
-import re
-from collections.abc import Iterator
-from pathlib import Path
-from typing import NamedTuple
+import json
 
 import numpy as np
 
 from raysearch.errors import InputError
-from raysearch.formats.folder import Table
+from raysearch.formats import lal_errors, segments, text_tables
+from raysearch.formats.lines import read_lines as read_lines
+from raysearch.formats.text_tables import Row, TextTable, Vocabulary
 
-MAX_BYTES = 50_000_000
-MAX_HARMONICS = 100_000
-_GPS = (6e8, 2e9)
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-_COMMENT = re.compile(r"%|#(?!N/A|[A-Z/0]+[!?])")  # a spreadsheet's #N/A or #DIV/0! is a damaged value
-_DAMAGED_ROW = re.compile(r"^\W*\d|^[^,;\t]*[,;\t]\s*(\d+\.\d|\d{9})|^\S+\s+[\d.eE+-]+\s+\d")
+GPS = (6e8, 2e9)  # 1999 to 2043; it tells a time from an index or a length
+POWER_BELOW = 1e-30  # detectors' amplitude densities are above 1e-25, and their power densities below 1e-35
+FLOAT32_STEP = 2.0**-149  # the smallest float32, which is more than LIGO's power density
+
+_SEGMENTS = Vocabulary(
+    {
+        "start": r"t?(start|begin|from)|t0|gpsstart",
+        "end": r"t?(end|stop|to)|t1|gpsend|gpsstop",
+        "length": r"length|duration|dur",
+        "detector": r"detector|ifo",
+    },
+    r"time|t|seconds|seg|segment",
+)
+_TIMESTAMPS = Vocabulary(
+    {"time": r"|start|timestamps?|epoch|gpstime", "nanoseconds": r"ns|nano ?(sec|seconds)?"}, r"times?|t|seconds|sft"
+)
+_SPECTRUM = Vocabulary(
+    {
+        "frequency": r"|f|freq|frequency",
+        "asd": r"asd|amplitude spectral density|sqrt ?(psd|sn|sh)",
+        "psd": r"psd|power spectral density|sn|sh",
+        "density": r"strain|noise|density|sensitivity",
+    },
+    r"[hlv]1|strain(?= [a-z])",
+)
 
 
-class _Row(NamedTuple):
-    place: str  # file and line, for messages
-    numbers: list[float]
-    text: str  # the words after the numbers, or the comment
-
-
-def read_segments(path: str) -> np.ndarray:
-    """GPS [segment, (start, end)]. An index before the times and a length after them may be present."""
-    segments = []
-    for row in _rows(path):
-        times = [value for value in row.numbers if _GPS[0] < value < _GPS[1]]
-        if len(times) != 2 or times[0] > times[1]:
-            raise InputError(f"{row.place}: a segment is a GPS start and a later GPS end, not {row.numbers}")
-        segments.append(times)
-    return np.array(segments)
+def read_segments(path: str, *, to_keep: bool = False) -> np.ndarray:
+    """GPS [segment, (start, end)], sorted and disjoint. With `to_keep`, a list that says it holds vetoes is refused."""
+    text = text_tables.read_text(path)
+    if text.lstrip().startswith(("{", "[")):
+        return _json_segments(path, text, to_keep)
+    table = text_tables.parse(path, text, _SEGMENTS)
+    return segments.union([_segment(table, row) for row in table.rows])
 
 
 def read_timestamps(path: str) -> np.ndarray:
-    """Sorted GPS times, from seconds that may be followed by nanoseconds."""
-    times = []
-    for row in _rows(path):
-        seconds, nanoseconds = [*row.numbers, 0][:2]
-        if len(row.numbers) > 2 or not (_GPS[0] < seconds < _GPS[1] and 0 <= nanoseconds < 1e9):
-            raise InputError(f"{row.place}: a timestamp is GPS seconds and optional nanoseconds, not {row.numbers}")
-        times.append(seconds + nanoseconds / 1e9)
-    return np.sort(times)
+    """Sorted GPS times, from any of LAL's spellings."""
+    table = text_tables.parse(path, text_tables.read_text(path), _TIMESTAMPS)
+    return np.sort([_timestamp(table, row) for row in table.rows])
 
 
 def read_spectrum(path: str) -> np.ndarray:
-    """[point, (Hz, amplitude spectral density)], rising in frequency. A power spectrum is known by its size."""
-    rows = list(_rows(path))
-    for row in rows:
-        if len(row.numbers) != 2 or row.numbers[0] < 0 or not 0 <= row.numbers[1] < 1e-6:
-            raise InputError(f"{row.place}: a spectrum has a frequency and a strain density, not {row.numbers}")
-    points = np.array(sorted(row.numbers for row in rows))
-    if points[:, 1].max() == 0:
-        raise InputError(f"{path}: the spectrum is zero everywhere")
-    points = points[points[:, 1] > 0]
-    if np.median(points[:, 1]) < 1e-30:
-        points[:, 1] **= 0.5
-    return points
+    """[point, (Hz, amplitude spectral density)], rising in frequency."""
+    table = text_tables.parse(path, text_tables.read_text(path), _SPECTRUM)
+    columns = table.columns if table.columns and len(table.columns) > 1 else ["frequency", "density"]
+    if len(table.rows[0].cells) == 1 and table.others:
+        raise InputError(f"{path}: call the column of the spectrum asd or psd, not {' or '.join(table.others)}")
+    points = []
+    for row in table.rows:
+        values = _only_numbers(table, row)[:: 1 if columns[0] == "frequency" else -1]
+        if len(values) != 2 or columns.count("frequency") != 1 or values[0] < 0 or not 0 <= values[1] < 1e-6:
+            raise row.error("a spectrum has a frequency and one strain density")
+        points.append(values)
+    freq, density = np.array(sorted(points)).T
+    known = _without_zeros(path, freq, density)
+    is_power = np.median(density[known]) < POWER_BELOW
+    if ("asd" if is_power else "psd") in columns:
+        raise InputError(f"{path}: the header and the size of the values disagree on whether this is an ASD or a PSD")
+    return np.column_stack([freq, density ** (0.5 if is_power else 1)])[known]
 
 
-def read_lines(path: str) -> Table:
-    """`low` and `high` (Hz) and `cause` of every line, with combs expanded.
-
-    A row is a frequency; or low and high; or a frequency with its left and right widths; or the seven
-    columns of LIGO's lists: spacing, type, offset, first and last harmonic, left and right width.
-    """
-    bands = [(low, high, row.text) for row in _rows(path) for low, high in _line_bands(row)]
-    return dict(zip(("low", "high", "cause"), map(np.array, zip(*bands, strict=True)), strict=True))
+def _only_numbers(table: TextTable, row: Row) -> list[float]:
+    """Without a header, words after the numbers could be anything, such as "bad" or "L1"."""
+    if table.columns is None and row.has_words:
+        raise row.error("start a remark with #, or name the columns")
+    return table.numbers(row)
 
 
-def _line_bands(row: _Row) -> list[tuple[float, float]]:
-    match row.numbers:
-        case [freq] if freq > 0:
-            return [(freq, freq)]
-        case [low, high] if 0 <= low <= high:
-            return [(low, high)]
-        case [freq, left, right] if 0 <= min(left, right) <= max(left, right) < freq:
-            return [(freq - left, freq + right)]
-        case [spacing, kind, offset, first, last, left, right] if (
-            kind in (0, 1, 2) and 0 <= last - first < MAX_HARMONICS and min(spacing, left, right) >= 0
-        ):
-            harmonics = np.arange(first, last + 1)
-            centres, stretch = offset + harmonics * spacing, harmonics if kind == 2 else 1
-            return list(zip(centres - stretch * left, centres + stretch * right, strict=True))
-    raise InputError(
-        f"{row.place}: a line is `frequency`, `low high`, `frequency left-width right-width` or LIGO's "
-        f"seven columns, not {row.numbers}"
-    )
+def _segment(table: TextTable, row: Row) -> tuple[float, float]:
+    if table.columns is None:
+        values = _only_numbers(table, row)
+        values = values[1:] if len(values) > 2 and values[0] < GPS[0] else values  # an index
+        named = dict(zip(("start", "end", "length"), values, strict=False)) if len(values) <= 3 else {}
+    else:
+        if "detector" in table.columns:
+            place = table.columns.index("detector")
+            if row.cells[place].upper() != table.rows[0].cells[place].upper():
+                raise row.error("give each detector's segments in a file of their own")
+            row = row._replace(cells=[*row.cells[:place], "0", *row.cells[place + 1 :]])
+        named = dict(zip(table.columns, table.numbers(row), strict=False))
+    start = named.get("start", np.nan)
+    end = named.get("end", start + named.get("length", np.nan))
+    if not GPS[0] < start <= end < GPS[1]:
+        raise row.error("a segment is a GPS start and a later GPS end")
+    if table.columns is None and abs(named.get("length", end - start) - (end - start)) > 1:
+        raise row.error("the number after the end is not the segment's length: name the columns, as in `start end n`")
+    return start, end
 
 
-def _rows(path: str) -> Iterator[_Row]:
-    """The rows that start with numbers. Titles and headers may come before the first; nothing else is skipped."""
-    columns, headers = 0, []
-    for number, line in enumerate(_text(path).splitlines(), 1):
-        content, *comment = _COMMENT.split(line.replace('"', " "), maxsplit=1)
-        numbers, words = _numbers_and_words(content)
-        place = f"{path}, line {number}"
-        if not (numbers or words) or (words in headers and not numbers):
-            continue
-        if not numbers and not columns and not _DAMAGED_ROW.search(content):
-            headers.append(words)
-        elif not numbers or len(numbers) != (columns := columns or len(numbers)):
-            raise InputError(f"{place}: expected {columns or 'plain'} number(s), found {line.strip()!r:.80}")
-        else:
-            yield _Row(place, numbers, " ".join(words or "".join(comment).split()))
-    if not columns:
-        raise InputError(f"{path} holds no rows that start with numbers")
-
-
-def _numbers_and_words(content: str) -> tuple[list[float], list[str]]:
-    if ";" in content or "\t" in content:  # between such separators, a comma is a decimal mark
-        content = re.sub(r"(?<![^;\s])(\d+),(\d+([eE][+-]?\d+)?)(?![^;\s])", r"\1.\2", content)
-    cells = [cell.split() for cell in re.split(r"[,;\t]", content)]
-    fields, count = [field for cell in cells for field in cell], 0
-    for cell in cells:
-        leading = len(list(itertools.takewhile(_NUMBER.fullmatch, cell)))
-        if leading < len(cell):  # a later cell such as "60 Hz mains" is all words
-            count = count or leading
-            break
-        count += leading
-    return [float(field) for field in fields[:count]], fields[count:]
-
-
-def _text(path: str) -> str:
-    import charset_normalizer
-
+def _json_segments(path: str, text: str, to_keep: bool) -> np.ndarray:
+    """GWOSC's timelines hold `segments`, and GWpy's flags `active`."""
     try:
-        with Path(path).expanduser().open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if len(content) > MAX_BYTES or (decoded := charset_normalizer.from_bytes(content).best()) is None:
-        raise InputError(f"{path} is not a text file of at most {MAX_BYTES // 10**6} MB")
-    return str(decoded)
+        content = json.loads(text)
+        if isinstance(content, dict):
+            vetoes = (content.get("metadata") or {}).get("active_indicates_ifo_badness")
+            content = content["segments"] if "segments" in content else content["active"]
+        else:
+            vetoes = False
+        times = np.array(content, float).reshape(len(content), 2)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON with pairs of times under `segments` or `active`: {error}") from None
+    if vetoes and to_keep:
+        raise InputError(f"{path} lists bad times, but the times to keep are needed")
+    for start, end in times:
+        if not GPS[0] < start <= end < GPS[1]:
+            raise InputError(f"{path}: a segment is a GPS start and a later GPS end, not {start:.0f} and {end:.0f}")
+    return segments.union(times)
+
+
+def _timestamp(table: TextTable, row: Row) -> float:
+    if len(row.cells) == 1 and row.cells[0].upper().endswith("MJD"):
+        import lal
+
+        try:
+            with lal_errors.muted():
+                lal.ParseStringValueAsEPOCH(time := lal.LIGOTimeGPS(), row.cells[0].upper())
+        except RuntimeError:
+            raise row.error("this is not a modified Julian date") from None
+        values = [float(time)]
+    else:
+        values = _only_numbers(table, row)[:: -1 if table.columns == ["nanoseconds", "time"] else 1]
+    seconds, nanoseconds = [*values, 0][:2]
+    if len(values) > 2 or not (GPS[0] < seconds < GPS[1] and 0 <= nanoseconds < 1e9):
+        raise row.error("a timestamp is GPS seconds and optional nanoseconds")
+    if table.columns and table.columns.count("time") != 1:
+        raise row.error("just one column may hold times")
+    return seconds + nanoseconds / 1e9
+
+
+def _without_zeros(path: str, freq: np.ndarray, density: np.ndarray) -> np.ndarray:
+    """Which points count. Programs write zeros below a cut-off and at the Nyquist frequency, but nowhere else."""
+    known = density > 0
+    if not known.any():
+        raise InputError(f"{path}: the spectrum is zero everywhere")
+    holes = np.flatnonzero(~known[:-1] & (np.cumsum(known[:-1]) > 0))
+    steps = density[known & (density < 100 * FLOAT32_STEP)] / FLOAT32_STEP
+    if len(holes) or (len(steps) > 2 and steps.min() > 0.9 and np.allclose(steps, steps.round(), atol=0.02)):
+        where = freq[holes[0]] if len(holes) else freq[known][density[known].argmin()]
+        raise InputError(
+            f"{path}: the spectrum is zero or has lost its digits at {where:g} Hz, as a PSD does in float32: "
+            "save it in float64, or as an ASD"
+        )
+    return known

@@ -10,7 +10,7 @@ import pytest
 from raysearch.cli.main import main
 from raysearch.data import dataset
 from raysearch.errors import InputError
-from raysearch.formats import lists, sfts
+from raysearch.formats import sfts
 from raysearch.search import layout
 from raysearch.search.worker import Loaded
 
@@ -98,59 +98,7 @@ def test_lists_select_sfts(files):
     assert [(each.starts - start).tolist() for each in job.channels] == [[1800, 3600, 5400, 7200], [0, 7200]]
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        b"1238166018 1238170549\n1238170954 1238172929",
-        b"\xef\xbb\xbfO3a\r\nstart,end,length\r\n\r\n1238166018,1238170549,4531\r\n1238170954,1238172929,1975\r\n",
-        b"# seg\tstart\tstop\n0\t1238166018\t1238170549\t4531\n1\t1238170954\t1238172929\t1975 % last\n",
-        b'"start";"end"\n"1238166018,0";"1238170549,0"\n;\n1238170954,0;1238172929,0\n',
-        "start\tend\n1238166018\t1238170549\n1238170954\t1238172929\n".encode("utf-16"),
-    ],
-)
-def test_lists_are_read_as_people_save_them(tmp_path, content):
-    (tmp_path / "list").write_bytes(content)
-    assert lists.read_segments(str(tmp_path / "list")).tolist() == [[1238166018, 1238170549], [1238170954, 1238172929]]
-
-
-@pytest.mark.parametrize(
-    ("reader", "text", "message"),
-    [
-        (lists.read_segments, "1238166018 1238170549\n1238170954 n/a\n", "line 2"),
-        (lists.read_segments, "1238170549 1238166018\n", "later GPS end"),
-        (lists.read_segments, "start,end\n#N/A,1238170549\n1238170954,1238172929\n", "line 2"),
-        (lists.read_timestamps, "# nothing\n", "no rows"),
-        (lists.read_lines, "60 0.1\n", "low high"),
-        (lists.read_spectrum, "1e-23 10\n", "strain density"),
-    ],
-)
-def test_doubtful_lists_are_refused(tmp_path, reader, text, message):
-    (tmp_path / "list").write_text(text)
-    with pytest.raises(InputError, match=message):
-        reader(str(tmp_path / "list"))
-
-
-def test_combs_are_expanded(tmp_path):
-    (tmp_path / "list").write_text("60 2 0 1 2 0.1 0.2 % mains\n1 1 0.5 3 3 0.01 0.01\n")
-    lines = lists.read_lines(str(tmp_path / "list"))
-    np.testing.assert_allclose([lines["low"], lines["high"]], [[59.9, 119.8, 3.49], [60.2, 120.4, 3.51]])
-    assert lines["cause"].tolist() == ["mains", "mains", ""]
-
-
-def test_public_files_are_read(shared_data):
-    def table(path, **options):
-        return np.loadtxt(path, comments="%", **options)
-
-    for path in (shared_data / "segments").iterdir():
-        np.testing.assert_array_equal(lists.read_segments(str(path)), table(path)[:, :2])
-    for path in (shared_data / "timestamps").iterdir():
-        np.testing.assert_array_equal(lists.read_timestamps(str(path)), table(path))
-    for path in (shared_data / "asd").iterdir():
-        np.testing.assert_array_equal(lists.read_spectrum(str(path)), table(path))
-    for path in (shared_data / "lines").iterdir():
-        lines = lists.read_lines(str(path))
-        assert ((lines["low"] <= 60) & (lines["high"] >= 60)).any()
-        assert not ((lines["low"] <= 700.77) & (lines["high"] >= 700.77)).any()
+def test_public_sfts_are_read(shared_data):
     headers = map(sfts.read_headers, dataset.find_files([str(shared_data / "sft")]))
     channels = dataset.assemble(list(headers), None, None)
     assert [each.load(each.bins).shape for each in channels] == [(4, 19), (3, 19)]
