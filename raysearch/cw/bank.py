@@ -9,8 +9,8 @@ import numpy as np
 from raysearch import streams
 from raysearch.cw import prior, signals
 from raysearch.cw.case import Case
+from raysearch.cw.source import Params
 from raysearch.cw.strips import Strips
-from raysearch.cw.tracks import Params
 
 BLOCK_SIZE = 1024
 _TAIL_BINS = 52  # leakage kept around a track: enough for 99.2 % of the power at worst

@@ -2,31 +2,22 @@
 
 import itertools
 import math
-import re
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from raysearch.cw import tracks
+from raysearch.cw.constants import DAY, YEAR
 from raysearch.cw.observation import Observation
 from raysearch.errors import InputError
 from raysearch.schema import Settings
+from raysearch.units import Seconds, SkyPosition
 
-DAY = 86400.0
-YEAR = 365.25 * DAY
 EPHEMERIS_GPS = (630_900_000, 1_890_000_000)  # the years 2000 to 2039
+LONGEST_SPAN = 2 * YEAR + 30 * DAY  # the source model is checked against LAL for two years
 MAX_WINDOW_VALUES = 2**25
 
-
-def _seconds(value: Any) -> Any:
-    """A duration may carry a unit, as in "30 min", "6h" or "10 days"."""
-    units = {"s": 1, "min": 60, "h": 3600, "hour": 3600, "hours": 3600, "d": DAY, "day": DAY, "days": DAY}
-    written = re.fullmatch(r"\s*(\d+\.?\d*)\s*([a-z]+)\s*", str(value).lower())
-    return float(written[1]) * units[written[2]] if written and written[2] in units else value
-
-
-Seconds = Annotated[float, BeforeValidator(_seconds)]
 DetectorName = Annotated[Literal["H1", "L1", "V1"], BeforeValidator(lambda name: str(name).strip().upper())]
 Frequency = Annotated[float, Field(ge=1, le=5000)]
 Declination = Annotated[float, Field(ge=-math.pi / 2, le=math.pi / 2)]
@@ -38,7 +29,7 @@ class Case(Settings):
 
     name: str = "custom"
     start: float = Field(1200300463, ge=EPHEMERIS_GPS[0], description="GPS time of the first sample")
-    span: Seconds = Field(10 * DAY, gt=0, le=400 * DAY)
+    span: Seconds = Field(10 * DAY, gt=0, le=LONGEST_SPAN)
     detectors: tuple[DetectorName, ...] = Field(("H1", "L1"), min_length=1)
     weights: tuple[Weights, ...] | None = Field(None, description="see Observation", repr=False)
     segment_duration: Seconds = Field(21600, ge=60)
@@ -48,7 +39,7 @@ class Case(Settings):
     test_depths: tuple[tuple[Frequency, PositiveFloat], ...] | None = Field(
         None, min_length=1, description="(frequency, depth) points that replace `depth` in evaluations"
     )
-    sky: tuple[float, Declination] | None = Field(None, description="(alpha, delta); None is isotropic")
+    sky: SkyPosition | None = Field(None, description="(alpha, delta); None is isotropic")
     f1dot: tuple[float, float] = (0, 0)
     f2dot: tuple[float, float] = (0, 0)
     age: PositiveFloat | None = Field(None, description="years; sets the ranges of f1dot and f2dot")

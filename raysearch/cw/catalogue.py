@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from raysearch.cw.case import DAY, Case
+from raysearch.cw.case import Case
+from raysearch.cw.constants import DAY
 from raysearch.errors import InputError
 
 WEAVE_P_DET = 0.9  # by definition of each case's depth

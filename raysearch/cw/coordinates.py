@@ -1,11 +1,12 @@
-"""Six coordinates in which a signal's phase is linear, and the metrics that they give.
+"""The source model of a star alone, reduced to six coordinates for spans of days, and the metrics that they give.
 
 With x running from -1 to 1 over the observation, the phase in cycles at a detector is
 
     point[0] x + point[1] x² + point[2] x³ + point[3:] @ position(x)
 
 where `position` is in light-seconds, less the straight line that fits it best. `point[3:]` is the
-frequency times the direction to the source, and `point[0]` counts from a heterodyne frequency.
+frequency times the direction to the source, and `point[0]` counts from a heterodyne frequency. The small terms of
+`basis.Basis` are fitted by the cubic, which keeps the coordinates small enough for single precision.
 """
 
 import functools
@@ -14,9 +15,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raysearch.cw import geometry
+from raysearch.cw import geometry, source
 from raysearch.cw.observation import Observation
-from raysearch.cw.tracks import Params
+from raysearch.cw.source import Params
 
 METRIC_STEP = 900.0  # s between the samples that a metric averages over
 METRIC_SAMPLES = 24  # at least so many a stretch
@@ -71,15 +72,13 @@ def to_physical(observation: Observation, points: np.ndarray, heterodyne: np.nda
 
 def sky(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The right ascension and declination, in radians, of points [..., 6]."""
-    x, y, z = np.moveaxis(points[..., 3:].astype(float), -1, 0)
-    return np.arctan2(y, x) % math.tau, np.arctan2(z, np.hypot(x, y))
+    return geometry.sky_angles(points[..., 3:])
 
 
 def tangents(alpha: np.ndarray, delta: np.ndarray) -> np.ndarray:
     """[n, 5, 6]: unit steps that real signals can take: along coordinates 0 to 2, then east and north."""
     steps = np.tile(np.eye(5, 6), (len(alpha), 1, 1))
-    steps[:, 3, 3:] = geometry.unit_vector(alpha + np.pi / 2, 0 * delta)
-    steps[:, 4, 3:] = geometry.unit_vector(alpha, delta + np.pi / 2)
+    steps[:, 3, 3:], steps[:, 4, 3:] = geometry.east_and_north(alpha, delta)
     return steps
 
 
@@ -118,10 +117,10 @@ def _linear_maps(observation: Observation, direction: np.ndarray) -> tuple[np.nd
     orbit, half = _orbit(observation), observation.span / 2
     middle = half + direction @ orbit.centre + orbit.einstein[0]
     rate = half + direction @ orbit.slope
-    at_middle = np.tile(np.eye(3), (len(middle), 1, 1))  # rows give the frequency and its two derivatives
-    at_middle[:, 0, 1] = at_middle[:, 1, 2] = middle
-    at_middle[:, 0, 2] = middle**2 / 2
-    freq, f1dot = at_middle[:, 0], at_middle[:, 1]
-    taylor = at_middle * (rate[:, None] ** [1, 2, 3] / [1, 2, 6])[..., None]
+    # The source model is linear in the spin, so its values for unit spins are the columns of the maps.
+    units = np.eye(3)
+    at_middle = source.moved(dict(zip(source.SPIN, units, strict=True)), middle[:, None])
+    freq, f1dot, f2dot = np.broadcast_arrays(*(at_middle[key] for key in source.SPIN))
+    taylor = np.stack([freq, f1dot, f2dot], 1) * source.spin_cycles(units, rate[:, None])[..., None]
     cross = half * direction @ orbit.cross[1:].T
     return taylor + orbit.einstein[1:, None] * freq[:, None] + cross[..., None] * f1dot[:, None], freq

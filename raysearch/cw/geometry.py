@@ -1,22 +1,22 @@
 """Detector positions and tensors. LAL computes them once on a grid; splines give any other time."""
 
+import contextlib
 import functools
 import io
 import math
 import os
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from raysearch.cw.constants import AU, SUN_RADIUS, SUN_SCHWARZSCHILD
 from raysearch.cw.observation import Observation
 from raysearch.formats.folder import Folder
 
 GRID_STEP = 600.0  # s; cubic interpolation is then good to about 1 ns
-AU = 499.004783836  # light-seconds
-SUN_RADIUS = 2.322  # light-seconds
-SUN_SCHWARZSCHILD = 9.852e-6  # 2 G M / c³ in seconds
 TENSOR_ENTRIES = ((0, 0), (0, 1), (0, 2), (1, 1), (1, 2), (2, 2))
 _ROWS_AND_COLUMNS = np.array(TENSOR_ENTRIES).T
 
@@ -29,6 +29,8 @@ class Geometry:
     `t + position @ n + einstein - shapiro_delay(from_sun, n)`.
     """
 
+    start: float  # GPS
+    times: np.ndarray  # [time] s after the start
     position: np.ndarray  # [detector, time, 3] light-seconds from the barycentre
     velocity: np.ndarray  # [detector, time, 3] in units of c
     einstein: np.ndarray  # [detector, time] s
@@ -36,12 +38,19 @@ class Geometry:
     tensor: np.ndarray  # [detector, time, 6] in the order of TENSOR_ENTRIES
     weight: np.ndarray  # [detector, time], see Observation
 
+    def part(self, chosen: slice | np.ndarray) -> "Geometry":
+        """The geometry at some of the times."""
+        arrays = (self.position, self.velocity, self.einstein, self.from_sun, self.tensor, self.weight)
+        return Geometry(self.start, self.times[chosen], *(np.ascontiguousarray(each[:, chosen]) for each in arrays))
+
 
 def sample(observation: Observation, times: np.ndarray, interval: float = 1.0) -> Geometry:
     """The geometry at `times` (s after the start), with weights averaged over `interval` s around them."""
     splines = [_spline(name, observation.start, observation.span) for name in observation.detectors]
     table = np.array([spline(times) for spline in splines])
     return Geometry(
+        start=observation.start,
+        times=times,
         position=table[..., :3],
         velocity=np.array([spline(times, 1)[:, :3] for spline in splines]),
         einstein=table[..., 3],
@@ -56,8 +65,27 @@ def unit_vector(alpha: np.ndarray, delta: np.ndarray) -> np.ndarray:
     return np.stack([np.cos(delta) * np.cos(alpha), np.cos(delta) * np.sin(alpha), np.sin(delta)], -1)
 
 
+def sky_angles(directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The right ascension and declination, in radians, of vectors [..., 3] of any length."""
+    x, y, z = np.moveaxis(directions.astype(float), -1, 0)
+    return np.arctan2(y, x) % math.tau, np.arctan2(z, np.hypot(x, y))
+
+
+def east_and_north(alpha: np.ndarray, delta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The unit vectors [..., 3] along the sky at a position."""
+    return unit_vector(alpha + np.pi / 2, 0 * delta), unit_vector(alpha, delta + np.pi / 2)
+
+
+def antenna_patterns(sampled: Geometry, alpha: float, delta: float) -> np.ndarray:
+    """The antenna patterns a and b of one sky position, [detector, time, 2]."""
+    return sampled.tensor @ antenna_coefficients(np.array(alpha), np.array(delta)).T
+
+
 def antenna_coefficients(alpha: np.ndarray, delta: np.ndarray) -> np.ndarray:
-    """[..., 2, 6] coefficients whose products with `Geometry.tensor` are the antenna patterns a and b."""
+    """[..., 2, 6] coefficients whose products with `Geometry.tensor` are the antenna patterns a and b.
+
+    These are the responses to the + and × polarisations at psi = 0 (Jaranowski, Królak & Schutz 1998, eqs. 10 to 13).
+    """
     sin, cos, up = np.sin(alpha), np.cos(alpha), np.sin(delta)
     xi, eta = np.array([[sin, -cos, 0 * sin], [-up * cos, -up * sin, np.cos(delta)]])
     row, column = _ROWS_AND_COLUMNS
@@ -90,13 +118,20 @@ def _spline(detector: str, start: float, span: float) -> Any:
     from scipy.interpolate import CubicSpline
 
     times = GRID_STEP * np.arange(-2, math.ceil(span / GRID_STEP) + 3)
+    return CubicSpline(times, _cached(detector, start, times))
+
+
+def _cached(detector: str, start: float, times: np.ndarray) -> np.ndarray:
+    """`_ask_lal`, kept on disk since LAL's ephemeris takes a second to read. The zip's checksum shows damage."""
     cache = Folder(os.environ.get("RAYSEARCH_CACHE") or Path.home() / ".cache" / "raysearch")
-    name = f"geometry-1-{detector}-{start:.3f}-{len(times)}.npy"
-    if not cache.has(name):
-        stored = io.BytesIO()
-        np.save(stored, _ask_lal(detector, start, times))
+    name = f"geometry-2-{detector}-{start:.6f}-{len(times)}.npz"
+    with contextlib.suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):  # absent or damaged
+        return np.load(io.BytesIO(cache.read_bytes(name)))["table"]
+    table, stored = _ask_lal(detector, start, times), io.BytesIO()
+    np.savez(stored, table=table)
+    with contextlib.suppress(OSError):  # a read-only or full disk; `_spline` keeps it in memory
         cache.write_bytes(name, stored.getvalue())
-    return CubicSpline(times, np.load(io.BytesIO(cache.read_bytes(name))))
+    return table
 
 
 def _ask_lal(detector: str, start: float, times: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 
 from raysearch.cw import tracks
 from raysearch.cw.case import Case
-from raysearch.cw.tracks import Params
+from raysearch.cw.source import Params
 
 EDGE_BINS = 4  # kept free on each side of a signal, where the window has room
 

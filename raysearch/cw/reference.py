@@ -4,11 +4,10 @@ import math
 
 import numpy as np
 
-from raysearch.cw import geometry
+from raysearch.cw import geometry, source
 from raysearch.cw.case import Case
-from raysearch.cw.tracks import Params
-
-_YEARLY_DOPPLER = 1.07e-4  # LAL refuses a band that does not cover it
+from raysearch.cw.constants import MAX_DOPPLER
+from raysearch.cw.source import Params
 
 
 def lal_windows(case: Case, params: Params) -> np.ndarray:
@@ -28,12 +27,15 @@ def _lal_window(case: Case, signal: dict[str, float]) -> np.ndarray:
     amplitude.psi, amplitude.phi0 = signal["psi"], signal["phi0"]
     doppler.refTime, doppler.Alpha, doppler.Delta = case.start, signal["alpha"], signal["delta"]
     doppler.fkdot = np.array([signal["freq"], signal["f1dot"], signal["f2dot"], 0, 0, 0, 0])
+    if source.has_orbit(signal):
+        doppler.asini, doppler.period, doppler.tp = signal["asini"], signal["period"], signal["t_asc"]
 
     duration, first_bin = case.segment_duration, int(signal["first_bin"])
-    spun_down = signal["freq"] + case.span * (signal["f1dot"] + case.span * signal["f2dot"] / 2)
+    spun_down = source.moved(signal, case.span)["freq"]
     lowest, highest = sorted([signal["freq"], spun_down])
-    low = min(first_bin, math.floor(lowest * (1 - _YEARLY_DOPPLER) * duration) - 1)
-    high = max(first_bin + case.bins, math.ceil(highest * (1 + _YEARLY_DOPPLER) * duration) + 1)
+    wings = MAX_DOPPLER + 1.1 * source.orbital_speed(signal)
+    low = min(first_bin, math.floor(lowest * (1 - wings) * duration) - 1)
+    high = max(first_bin + case.bins, math.ceil(highest * (1 + wings) * duration) + 1)
     request = lalpulsar.CWMFDataParams()
     request.fMin, request.Band = low / duration, (high - low) / duration
     lalpulsar.ParseMultiLALDetector(request.multiIFO, lal.CreateStringVector(*case.detectors))

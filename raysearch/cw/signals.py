@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from raysearch.cw import geometry
+from raysearch.cw import geometry, source
 from raysearch.cw.case import Case
 from raysearch.cw.catalogue import get_case
+from raysearch.cw.constants import MAX_ACCELERATION
 from raysearch.cw.noise import allocate, noise
 from raysearch.cw.observation import Observation
+from raysearch.cw.source import Params
 from raysearch.cw.strips import Strips
-from raysearch.cw.tracks import Params
 from raysearch.errors import InputError
 
 PARAMETERS = ("freq", "f1dot", "f2dot", "alpha", "delta", "cosi", "psi", "phi0", "depth", "first_bin")
-MAX_ACCELERATION = 1.2e-10  # of a detector, over c, in 1/s
 MAX_SAMPLES = 2**24  # of one signal
 _TAIL_BINS = 64  # room for the leakage of a rectangular segment, both sides together
 _SIGNAL_SEGMENTS = 1024  # made at a time, so that the work stays in the CPU's cache
@@ -70,6 +70,7 @@ def strips(case: Case, params: Params) -> Strips:
         direction,
         geometry.shapiro_delay(grid.from_sun, direction),
         np.array([params["freq"], params["f1dot"], params["f2dot"]], float),
+        _orbit(case, params),
         _amplitude(params).astype(np.complex64, order="C"),
     )
     values = scipy.fft.fft(series, norm="ortho", overwrite_x=True)
@@ -118,11 +119,15 @@ def tensor_products(observation: Observation) -> np.ndarray:
 
 def _amplitude(params: Params) -> np.ndarray:
     """Complex [n, 6]; times the detector tensor it is (F+ A+ - i Fx Ax) exp(i phi0) / sqrt(Sn)."""
-    plus, cross = (1 + params["cosi"] ** 2) / 2, params["cosi"]
-    cos, sin = np.cos(2 * params["psi"]), np.sin(2 * params["psi"])
-    of_patterns = np.array([plus * cos + 1j * cross * sin, plus * sin - 1j * cross * cos])
-    of_patterns *= np.exp(1j * params["phi0"]) / params["depth"]
-    return np.einsum("pn,npi->ni", of_patterns, geometry.antenna_coefficients(params["alpha"], params["delta"]))
+    of_patterns = source.pattern_amplitudes(1 / params["depth"], params["cosi"], params["psi"], params["phi0"])
+    return np.einsum("np,npi->ni", of_patterns, geometry.antenna_coefficients(params["alpha"], params["delta"]))
+
+
+def _orbit(case: Case, params: Params) -> np.ndarray:
+    """[(asini, period, s from the start to a node), n]; zeros for stars alone."""
+    if not source.has_orbit(params):
+        return np.zeros((3, len(params["freq"])))
+    return np.array([params["asini"], params["period"], params["t_asc"] - case.start], float)
 
 
 def _samples_per_segment(case: Case, params: Params) -> int:

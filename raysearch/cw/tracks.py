@@ -7,24 +7,21 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from raysearch.cw import geometry
+from raysearch.cw import geometry, source
 from raysearch.cw.observation import Observation
-
-Params = dict[str, np.ndarray]
-"""Signal parameters by name, an array of length n each, in LAL's conventions and SI units."""
+from raysearch.cw.source import Params
 
 _STEP = 3600.0  # s; resolves the daily Doppler swing to 1 %
 
 
 def detector_frequency(observation: Observation, params: Mapping[str, np.ndarray], times: np.ndarray) -> np.ndarray:
     """Frequency in Hz, [n, detector, time], at `times` (s after the start)."""
-    return _frequency(geometry.sample(observation, times), times, params)
+    return source.frequency(geometry.sample(observation, times), params)
 
 
 def extent(observation: Observation, params: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The lowest and the highest frequency (Hz) that any detector sees of each signal."""
-    times, sampled = _hourly(observation)
-    seen = _frequency(sampled, times, params)
+    seen = source.frequency(_hourly(observation), params)
     return seen.min((1, 2)), seen.max((1, 2))
 
 
@@ -42,24 +39,17 @@ def widest_sweep(
 
     grid = itertools.product(np.linspace(0, math.tau, 24, endpoint=False), np.linspace(-0.4, 0.4, 3))
     corners = [(*place, *spin) for place in ([sky] if sky else grid) for spin in itertools.product(f1dot, f2dot)]
-    params = dict(zip(("alpha", "delta", "f1dot", "f2dot"), np.unique(corners, axis=0).T, strict=True))
+    params: Params = dict(zip(("alpha", "delta", "f1dot", "f2dot"), np.unique(corners, axis=0).T, strict=True))
     params["freq"] = np.full_like(params["alpha"], freq)
-    times, sampled = _hourly(observation)
-    seen = _frequency(sampled, times, params)
-    steps = duration / times[1]
+    sampled = _hourly(observation)
+    seen = source.frequency(sampled, params)
+    steps = duration / sampled.times[1]
     size = math.ceil(steps - 1e-9) + 1
     sweep = maximum_filter1d(seen, size, mode="nearest") - minimum_filter1d(seen, size, mode="nearest")
     return float(sweep.max() * steps / (size - 1))
 
 
 @functools.lru_cache(maxsize=16)
-def _hourly(observation: Observation) -> tuple[np.ndarray, geometry.Geometry]:
+def _hourly(observation: Observation) -> geometry.Geometry:
     times = np.linspace(0, observation.span, math.ceil(observation.span / _STEP) + 1)
-    return times, geometry.sample(observation, times)
-
-
-def _frequency(sampled: geometry.Geometry, times: np.ndarray, params: Mapping[str, np.ndarray]) -> np.ndarray:
-    direction = geometry.unit_vector(params["alpha"], params["delta"])
-    freq, f1dot, f2dot = (params[key][:, None, None] for key in ("freq", "f1dot", "f2dot"))
-    arrival = times + np.tensordot(direction, sampled.position, (1, 2))
-    return (freq + arrival * (f1dot + arrival * f2dot / 2)) * (1 + np.tensordot(direction, sampled.velocity, (1, 2)))
+    return geometry.sample(observation, times)

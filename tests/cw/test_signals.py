@@ -47,7 +47,7 @@ def test_the_compiled_loop_equals_its_formula():
     arrival, response = rng.normal(size=(2, 3, 4, 64)), rng.normal(size=(2, 3, 6, 64)).astype(np.float32)
     direction, delay, spin = rng.normal(size=(5, 3)), rng.normal(size=(5, 3)), 30 * rng.normal(size=(3, 5))
     amplitude = rng.normal(size=(5, 12)).astype(np.float32).view(np.complex64)
-    made, offsets = kernels.heterodyne(arrival, response, direction, delay, spin, amplitude)
+    made, offsets = kernels.heterodyne(arrival, response, direction, delay, spin, np.zeros((3, 5)), amplitude)
     time = np.einsum("nx,dsxk->ndsk", direction, arrival[:, :, :3]) + arrival[:, :, 3] - delay[:, None, :, None]
     freq, f1dot, f2dot = spin[..., None, None, None]
     cycles = freq * time + f1dot * time**2 / 2 + f2dot * time**3 / 6 - offsets[..., None] * (np.arange(64) + 0.5) / 64

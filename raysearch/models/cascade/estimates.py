@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raysearch.cw import coordinates
-from raysearch.cw.tracks import Params
+from raysearch.cw import coordinates, fitting, fstatistic
+from raysearch.cw.fstatistic import two_f as two_f
+from raysearch.cw.source import Params
 from raysearch.models import banks
 from raysearch.models.cascade import arrays, stages
 from raysearch.models.cascade.plan import Plan
 
 PROJECTION_ROUNDS = 4
-RIDGE = 1e-6  # of an antenna matrix's trace; keeps it regular when the data hold one polarisation only
 
 
 class Peaks(NamedTuple):
@@ -23,7 +23,7 @@ class Peaks(NamedTuple):
 
     @property
     def two_f(self) -> np.ndarray:
-        return two_f(self.amplitudes.sum(1), self.antenna.sum(1))
+        return fstatistic.two_f(self.amplitudes.sum(1), self.antenna.sum(1))
 
 
 def estimate(series: np.ndarray, points: np.ndarray, plan: Plan, heterodyne: float, ops: stages.Backend) -> Peaks:
@@ -35,13 +35,6 @@ def estimate(series: np.ndarray, points: np.ndarray, plan: Plan, heterodyne: flo
     parts, patterns = arrays.demodulate(spectra, plan.polish.transform.blocks, points, stages.antenna(points))
     by_point = patterns.transpose(3, 1, 2, 0).astype(float)
     return Peaks(params, parts.sum(0, dtype=complex).transpose(2, 0, 1), by_point @ by_point.swapaxes(2, 3))
-
-
-def two_f(amplitudes: np.ndarray, antenna: np.ndarray) -> np.ndarray:
-    """2F [...] from Fa and Fb [..., 2] and their covariance [..., 2, 2]."""
-    values, vectors = np.linalg.eigh(antenna)
-    floor = RIDGE * values.sum(-1, keepdims=True) + 1e-30
-    return 2 * (np.abs(np.einsum("...ij,...i->...j", vectors, amplitudes)) ** 2 / np.maximum(values, floor)).sum(-1)
 
 
 def into_prior(points: np.ndarray, plan: Plan, heterodyne: float) -> tuple[np.ndarray, Params]:
@@ -69,6 +62,6 @@ def into_prior(points: np.ndarray, plan: Plan, heterodyne: float) -> tuple[np.nd
         moved[:, 1:] = placed[:, 1:]
         if turn < PROJECTION_ROUNDS:
             directions = coordinates.tangents(params["alpha"], params["delta"]) * free[..., None]
-            inverse = np.linalg.pinv(directions @ whitening, rcond=1e-10)
-            moved += (((target - moved) @ whitening)[:, None] @ inverse @ directions)[:, 0]
+            step = fitting.gauss_newton_step(directions @ whitening, (target - moved) @ whitening)
+            moved += np.vecmat(step, directions)
     return moved.astype(np.float32), params

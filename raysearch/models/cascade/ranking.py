@@ -13,7 +13,7 @@ import numpy as np
 
 from raysearch.cw import coordinates, geometry, prior, signals
 from raysearch.cw.case import Case
-from raysearch.cw.tracks import Params
+from raysearch.cw.source import Params
 from raysearch.models.cascade.plan import ANTENNA_MISMATCH
 
 FEATURES = 4

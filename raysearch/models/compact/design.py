@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from raysearch import streams
-from raysearch.cw.case import DAY, Case
+from raysearch.cw.case import Case
+from raysearch.cw.constants import DAY
 from raysearch.models import banks
 from raysearch.models.compact.layout import Layout
 from raysearch.models.compact.patches import ERRORS, Stretches, draw_points

@@ -10,7 +10,8 @@ import math
 import numpy as np
 
 from raysearch.cw import coordinates, geometry, prior
-from raysearch.cw.case import DAY, Case
+from raysearch.cw.case import Case
+from raysearch.cw.constants import DAY
 from raysearch.models.compact.layout import SCAN_OVERSAMPLING, tap_offsets
 
 PHASE, ERRORS, DIRECTION = slice(0, 8), slice(6, 8), slice(8, 11)

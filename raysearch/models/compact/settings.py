@@ -7,7 +7,8 @@ from pydantic import Field
 
 from raysearch import streams
 from raysearch.cw import noise, prior
-from raysearch.cw.case import DAY, Case
+from raysearch.cw.case import Case
+from raysearch.cw.constants import DAY
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 from raysearch.models.base import Detector, ModelSettings, Preset
