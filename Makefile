@@ -8,7 +8,7 @@ INSTALLED := .venv/.installed
 run: $(INSTALLED)
 	$(BIN)/raysearch train --case allsky-20-short --model large-kernel --out runs/first
 	$(BIN)/raysearch train --case allsky-20-short --model compact --out runs/first-compact
-	$(BIN)/raysearch compare runs/first runs/first-compact
+	$(BIN)/raysearch compare runs/first runs/first-compact --out runs/first-comparison
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(PYTEST_OPTIONS)

@@ -22,7 +22,7 @@ from raysearch.formats.folder import Folder, Table, join_tables
 from raysearch.models.base import Detector
 from raysearch.models.cascade import estimates, stages
 from raysearch.models.cascade.detector import CascadeDetector
-from raysearch.parallel import LocalPool, stored_map
+from raysearch.parallel import LocalPool, Shards, stored_map
 from raysearch.runs.engine import LocalEngine
 from raysearch.runs.settings import resolve_run
 from raysearch.runs.window_task import WindowTask
@@ -156,9 +156,9 @@ def measure(name: str, work: Folder) -> dict[str, Any]:
     row = ROWS[name]
     folder = work / f"{row.case}-effort-{row.effort:g}"
     pool = LocalPool(lambda: train(row, folder))
-    quiet = join_tables(list(stored_map(pool, noise_shard, range(row.noise_shards), folder / "noise")))
+    quiet = join_tables(list(stored_map(pool, noise_shard, range(row.noise_shards), Shards(folder / "noise", ""))))
     place, shards = folder / ("lal-signals" if row.lal else "signals"), range(row.signals // SIGNALS_A_SHARD)
-    found = join_tables(list(stored_map(pool, functools.partial(signal_shard, row), shards, place)))
+    found = join_tables(list(stored_map(pool, functools.partial(signal_shard, row), shards, Shards(place, ""))))
     level = threshold(quiet["statistic"], row)
     detected = found["statistic"] > level.value
     return {

@@ -80,7 +80,9 @@ def prepare(folder: Path, low: float, high: float) -> Job:
 
 
 def study_of(job: Job, folder: Path) -> Study:
-    return Study(job, parallel.LocalPool(functools.partial(Searcher, job)), Folder(folder / "shards"))
+    return Study(
+        job, parallel.LocalPool(functools.partial(Searcher, job)), parallel.Shards(Folder(folder / "shards"), "")
+    )
 
 
 def conversion(work: Path, _: Path) -> None:

@@ -1,13 +1,14 @@
 """Settings come in layers of nested dictionaries: defaults, a file, then the command line."""
 
 import functools
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from raysearch.errors import InputError
 from raysearch.formats import yaml_files
-from raysearch.schema import Settings
+from raysearch.schema import Preset, Settings
 
 Layer = dict[str, Any]
 S = TypeVar("S", bound=Settings)
@@ -16,6 +17,14 @@ S = TypeVar("S", bound=Settings)
 def resolve(cls: type[S], *layers: Mapping[str, Any]) -> S:
     """Validated settings, in which later layers win."""
     return cls.parse(merge(*layers))
+
+
+def resolve_preset(cls: type[S], defaults: Callable[[Preset], Mapping[str, Any]], chosen: Mapping[str, Any]) -> S:
+    """Validated settings: what was `chosen`, over the `defaults` of its preset, which is "laptop" unless it says so."""
+    preset = chosen.get("preset", "laptop")
+    if preset not in get_args(Preset):
+        raise InputError(f"preset must be {' or '.join(get_args(Preset))} (got {preset!r})")
+    return resolve(cls, defaults(preset), chosen, {"preset": preset})
 
 
 def merge(*layers: Mapping[str, Any]) -> Layer:
@@ -29,7 +38,7 @@ def merge(*layers: Mapping[str, Any]) -> Layer:
     return merged
 
 
-def from_file(path: str | None) -> Layer:
+def from_file(path: str | os.PathLike[str] | None) -> Layer:
     if path is None:
         return {}
     try:
@@ -37,7 +46,7 @@ def from_file(path: str | None) -> Layer:
             content = file.read(yaml_files.MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    return nest(yaml_files.parse_mapping(content, path))
+    return nest(yaml_files.parse_mapping(content, str(path)))
 
 
 def from_assignments(assignments: Iterable[str]) -> Layer:
@@ -56,7 +65,7 @@ def nest(dotted: Mapping[str, Any]) -> Layer:
     short_for = {"case": "case.base", "model": "model.name"}
 
     def branch(key: str, value: Any) -> Layer:
-        path = short_for.get(key, key) if isinstance(value, str) else key
+        path = short_for.get(key, key) if isinstance(value, str) or callable(value) else key
         return functools.reduce(lambda inner, name: {name: inner}, reversed(path.split(".")), value)
 
     return merge(*(branch(key, value) for key, value in dotted.items()))

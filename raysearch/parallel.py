@@ -3,15 +3,19 @@
 import collections
 import contextlib
 import functools
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from tqdm import tqdm
 
-from raysearch.formats.folder import Folder, Table
+from raysearch import fingerprints
+from raysearch.errors import InputError
+from raysearch.formats.folder import Folder, Table, as_columns
 
 Shard = TypeVar("Shard")
 Result = TypeVar("Result")
@@ -34,21 +38,42 @@ class LocalPool:
         return (function(self._state(), shard) for shard in shards)
 
 
-def stored_map(
-    pool: Pool, function: Callable[[Any, Shard], Table], shards: Sequence[Shard], folder: Folder
-) -> Iterator[Table]:
-    """`pool.map`, resumable: workers store each table in `folder`, and stored ones are not computed again.
+@dataclass(frozen=True)
+class Shards:
+    """A folder of finished shards. `made_from` is the fingerprint of the pool's state: its model and data."""
 
-    The caller sees to it that `folder` belongs to this function and these shards alone.
+    folder: Folder
+    made_from: str
+
+    def __truediv__(self, name: str) -> "Shards":
+        return Shards(self.folder / name, self.made_from)
+
+
+def stored_map(
+    pool: Pool, function: Callable[[Any, Shard], Table], shards: Sequence[Shard], store: Shards
+) -> Iterator[Table]:
+    """`pool.map`, resumable: workers store each table under the fingerprint of all that made it.
+
+    So a stored table is used again only for the same state, function, arguments and shard.
     """
+    folder, common = store.folder, fingerprints.of([store.made_from, function])
+    work = functools.partial(_compute_and_store, function, folder)
+    named = [(f"{fingerprints.of([common, shard])[:32]}.parquet", shard) for shard in shards]
     stored = set(folder.names())
-    names = [f"{index:06}.parquet" for index in range(len(shards))]
-    missing = [(name, shard) for name, shard in zip(names, shards, strict=True) if name not in stored]
-    fresh = pool.map(functools.partial(_compute_and_store, function, folder), missing)
-    with progress_bar(folder.name, len(names), len(names) - len(missing), "shard") as bar:
-        for name in names:
-            yield folder.read_table(name) if name in stored else next(fresh)
+    missing = [(name, shard) for name, shard in named if name not in stored]
+    fresh = pool.map(work, missing) if missing else iter(())
+    with progress_bar(folder.name, len(named), len(named) - len(missing), "shard") as bar:
+        for name, shard in named:
+            table = _read_shard(folder, name) if name in stored else next(fresh)
+            if table is None:
+                (table,) = pool.map(work, [(name, shard)])
             bar.update(name not in stored)
+            yield table
+
+
+def is_shard(path: str) -> bool:
+    """Whether a file has the name of a stored shard, numbered or fingerprinted, or of the draft of one."""
+    return bool(re.search(r"(^|/)\.?([0-9a-f]{32}|\d{6})\.parquet(\.\w+\.part)?$", path))
 
 
 def _compute_and_store(
@@ -56,8 +81,17 @@ def _compute_and_store(
 ) -> Table:
     name, shard = named
     table = function(state, shard)
-    folder.write_table(name, table)
+    folder.write_table(name, table, {"made_from": name})
     return table
+
+
+def _read_shard(folder: Folder, name: str) -> Table | None:
+    """None if the file is damaged, or is not the one that was stored under this name."""
+    try:
+        table = folder.read_arrow(name)
+    except InputError:
+        return None
+    return as_columns(table) if (table.schema.metadata or {}).get(b"made_from") == name.encode() else None
 
 
 def in_threads(function: Callable[[Shard], Result], shards: Iterable[Shard], threads: int) -> Iterator[Result]:

@@ -1,11 +1,13 @@
 """The base of all settings: typed, frozen, hashable, and strict about unknown keys."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import pydantic
 
 from raysearch.errors import InputError
+
+Preset = Literal["paper", "laptop"]
 
 
 class Settings(pydantic.BaseModel):

@@ -84,7 +84,7 @@ class Files:
 
     def search(self, noise_windows=200, injections=0, **changes):
         job, out = self.job(**changes), Folder(tempfile.mkdtemp(dir=self.folder))
-        study = Study(job, parallel.LocalPool(lambda: Searcher(job)), out)
+        study = Study(job, parallel.LocalPool(lambda: Searcher(job)), parallel.Shards(out, ""))
         findings = study.search(noise_windows)
         self.limits = study.upper_limits(findings, injections)
         return tables.write(out, study, findings, self.limits, 100)

@@ -33,6 +33,16 @@ TINY = {
     "validation": {"signals": 256, "noise": 1024},
     "evaluation": {"signals": 512, "curve_signals": 128, "noise_band": 8},
 }
+QUICK = {
+    "case": {"base": "allsky-20-short", "depth": 6},
+    "bank_size": 16,
+    "training": {"epochs": 2, "steps_per_epoch": 2, "batch_size": 8},
+    "validation": {"signals": 16, "noise": 1024},
+    "evaluation": {"signals": 64, "curve_signals": 16, "noise_band": 3},
+    "engine": "local",
+    "tracking": False,
+}
+"""Keywords of `raysearch.train` for tests of anything but learning."""
 TINY_BURST = {
     "waveforms": 1000,
     "gan.width": 32,
@@ -58,7 +68,9 @@ def assignments(settings):
 
 
 def train_bursts(folder, *more):
-    return main(["burst", "train", "--engine", "local", "--out", str(folder), *assignments(TINY_BURST), *more])
+    return main(
+        ["burst", "train", "--engine", "local", "--no-tracking", "--out", str(folder), *assignments(TINY_BURST), *more]
+    )
 
 
 def documented(page, language):
@@ -171,3 +183,11 @@ def history(folder):
 
 def weights(folder):
     return np.concatenate([weight.ravel() for weight in networks.load(Folder(folder)).get_weights()])
+
+
+def linear_network(case, units=4):
+    """The quickest network to train."""
+    import keras
+
+    layers = [keras.layers.Flatten(), keras.layers.Dense(units), keras.layers.Dense(1)]
+    return keras.Sequential([keras.Input(case.shape), *layers])

@@ -50,7 +50,7 @@ def made_small(command):
         "evaluate": [],
         "burst": assignments(TINY_BURST) if command[1:2] == ["train"] else [],
     }
-    return [*command, *more[command[0]], "--engine", "local"] if command[0] in more else command
+    return [*command, *more[command[0]], "--engine", "local", "--no-tracking"] if command[0] in more else command
 
 
 def provide(page, text, request):

@@ -4,7 +4,6 @@ import argparse
 from typing import Any
 
 from raysearch.cli import options
-from raysearch.errors import InputError
 
 
 def register(commands: Any) -> None:
@@ -13,40 +12,28 @@ def register(commands: Any) -> None:
     parser.add_argument("--full", action="store_true", help="add D90, D50, the ROC and the curves")
     parser.add_argument("--case", help="evaluate on another case with the same window shape")
     parser.add_argument("--false-alarm", type=float, help="probability per 50 mHz (0.01)")
+    parser.add_argument("--model", help=options.MODEL_AGAIN)
+    settings = {
+        "signals": "test signals for p_det",
+        "curve_signals": "for each point of a curve",
+        "noise_band": "Hz of noise for the threshold",
+    }
+    options.add_job_options(parser, settings, unused=["--generators"])
 
     parser = options.add_command(commands, "skymap", skymap)
     parser.add_argument("run", metavar="RUN")
     parser.add_argument("--positions", type=int, help="points on the sky (32768)")
     parser.add_argument("--injections", type=int, help="signals at each (200)")
+    parser.add_argument("--model", help=options.MODEL_AGAIN)
+    settings = {"rho_squared": "the signals' power; by default where p_det is 50 %"}
+    options.add_job_options(parser, settings, unused=["--generators"])
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
-    """Measure a trained detector's threshold and sensitivity."""
-    from raysearch import layers
-    from raysearch.records import folder, report
-    from raysearch.runs import run_report, workflows
-
-    given = options.given(arguments, "case", "false_alarm")
-    section = given.pop("evaluation", {})
-    if not isinstance(section, dict):
-        raise InputError(f"evaluation must be a section of settings (got {section!r})")
-    run, out = folder.locate(arguments.run), folder.locate(arguments.out or arguments.run)
-    with options.engine(arguments) as engine:
-        result = workflows.evaluate(
-            run, engine, full=arguments.full, out=out, changes=layers.merge(layers.nest(section), given)
-        )
-    print(run_report.headline(result))
-    if result.get("d90"):
-        print(f"D90 = {report.interval(result, 'd90')}")
-    print(f"Report: {out.location}/report.html")
+    """Measure a trained model's threshold and sensitivity."""
+    options.run_job("evaluate", arguments)
 
 
 def skymap(arguments: argparse.Namespace) -> None:
-    """Map a trained detector's p_det over the sky."""
-    from raysearch.records import folder
-    from raysearch.runs.skymap import map_sky
-
-    run, out = folder.locate(arguments.run), folder.locate(arguments.out or arguments.run)
-    with options.engine(arguments) as engine:
-        summary = map_sky(run, engine, options.given(arguments, "positions", "injections"), out)
-    print(f"Mean p_det {summary['p_det']:.1%} at rho² = {summary['rho_squared']:.1f}. Map: {out.location}/skymap.png")
+    """Map a trained model's p_det over the sky."""
+    options.run_job("sky_map", arguments)

@@ -1,86 +1,62 @@
-"""Options that the commands share."""
+"""Options that the commands share, and their way to the functions of `raysearch.api`."""
 
 import argparse
-import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
-if TYPE_CHECKING:
-    from raysearch.runs.engine import Engine
+MODEL_AGAIN = "your own network's MODULE:FUNCTION; needed only if it has layers of your own"
+SEVERAL: dict[str, Any] = {"action": "extend", "nargs": "+"}
+_SHARED: dict[str, dict[str, Any]] = {
+    "--seed": {"type": int, "help": "of every random draw"},
+    "--engine": {"choices": ["ray", "local"], "help": "local is one process, without Ray"},
+    "--workers": {"type": int, "help": "trainers or evaluators; by default what suits the cluster"},
+    "--generators": {"type": int, "help": "actors that make batches, for each trainer"},
+    "--no-tracking": {"dest": "tracking", "action": "store_false", "help": "send nothing to MLflow"},
+}
 
 
-def add_command(
-    commands: Any, name: str, run: Callable[[argparse.Namespace], None], *, job: bool = True
-) -> argparse.ArgumentParser:
-    """A subcommand that calls `run`, described by its docstring. A job also takes the shared options."""
-    parser = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
+def add_command(commands: Any, name: str, run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
+    """A subcommand that calls `run`, described by its docstring. Options that are not given are absent."""
+    parser = commands.add_parser(
+        name,
+        help=run.__doc__,
+        description=run.__doc__,
+        argument_default=argparse.SUPPRESS,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.set_defaults(command=run)
-    if not job:
-        return parser
-    parser.add_argument("--out", help="output folder or storage URI; repeating a command resumes it")
-    parser.add_argument("--seed", type=int)
-    parser.add_argument("--config", metavar="FILE.yaml", help="settings file")
-    parser.add_argument("--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE", help="single settings")
-    where = parser.add_argument_group("where it runs (results depend on these only through rounding)")
-    where.add_argument("--engine", choices=["ray", "local"], default="ray", help="local is one process, without Ray")
-    where.add_argument("--workers", type=_positive, help="trainers or evaluators; by default what suits the cluster")
-    where.add_argument("--generators", type=_positive, help="actors that make batches, for each trainer")
     return parser
+
+
+def add_job_options(parser: argparse.ArgumentParser, settings: Mapping[str, str], unused: Collection[str] = ()) -> None:
+    """The shared options, after the job's own. The help lists its main `settings`, and leaves out `unused` options."""
+    group = parser.add_argument_group("settings, and where it runs")
+    group.add_argument("--out", help="output folder or storage URI; repeating a command resumes it")
+    group.add_argument("--config", metavar="FILE.yaml", help="settings file")
+    group.add_argument("--set", metavar="KEY=VALUE", help="single settings, which win over all others", **SEVERAL)
+    for flag, details in _SHARED.items():  # every job accepts them all, so that one script can pass them to each
+        option = group.add_argument(flag, **details)
+        if flag in unused:
+            option.help = argparse.SUPPRESS
+    if settings:
+        width = max(map(len, settings))
+        parser.epilog = "\n".join(["main settings:", *(f"  {key:{width}}  {text}" for key, text in settings.items())])
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--case", help="a name from `raysearch cases`, or a YAML file that defines one")
-    parser.add_argument("--model", choices=["large-kernel", "compact", "cascade"], type=str.lower)
+    parser.add_argument("--model", help="large-kernel, compact, cascade, an installed model, or MODULE:FUNCTION")
     parser.add_argument("--preset", choices=["paper", "laptop"], type=str.lower, help="size and budget (laptop)")
 
 
-def given(arguments: argparse.Namespace, *flags: str) -> dict[str, Any]:
-    """The settings that the user gave: --config, then --seed and the options named in `flags`, then --set."""
-    from raysearch import layers
+def run_job(name: str, arguments: argparse.Namespace) -> None:
+    """Call the function `name` of `raysearch.api` with the options as keywords, and print its result."""
+    from raysearch import api, layers
+    from raysearch.records import tracking
 
-    typed = {flag: getattr(arguments, flag) for flag in ("seed", *flags) if getattr(arguments, flag) is not None}
-    if str(typed.get("case")).lower().endswith((".yaml", ".yml")):
-        content = layers.from_file(typed["case"])
-        typed["case"] = content.get("case", content)
-    return layers.merge(layers.from_file(arguments.config), layers.nest(typed), layers.from_assignments(arguments.set))
-
-
-def with_default_case(given: dict[str, Any], engine: "Engine", search: str = "allsky") -> dict[str, Any]:
-    """If no case was given: the search's 20 Hz case, at the paper's size if there are GPUs, else the short one."""
-    from raysearch import layers
-
-    case = given.get("case", {})
-    if not isinstance(case, dict) or {"base", "name", "freq"} & case.keys():
-        return given
-    name, full = {"allsky": "allsky-20", "directed": "g347-20"}[search], engine.has_gpu()
-    defaults = {"case": name if full else f"{name}-short", "preset": "paper" if full else "laptop"}
-    return layers.merge(layers.nest(defaults), given)
-
-
-@contextlib.contextmanager
-def engine(arguments: argparse.Namespace) -> Iterator["Engine"]:
-    """The engine that the user chose. Ray starts when it is first needed."""
-    if arguments.engine == "local":
-        from raysearch.runs.engine import LocalEngine
-
-        yield LocalEngine()
-    else:
-        from raysearch.cluster.engine import RayEngine
-
-        with RayEngine(arguments.workers, arguments.generators) as started:
-            yield started
-
-
-def print_table(columns: Mapping[str, Sequence[Any]]) -> None:
-    from tabulate import tabulate
-
-    from raysearch.records.report import cell
-
-    printable = {key: ["".join(filter(str.isprintable, cell(v))) for v in values] for key, values in columns.items()}
-    print(tabulate(printable, "keys", disable_numparse=True))
-
-
-def _positive(text: str) -> int:
-    if not text.isdigit() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be a whole number above 0, not {text!r}")
-    return int(text)
+    keywords = {key: value for key, value in vars(arguments).items() if key not in ("command", "set")}
+    assigned = layers.flatten(layers.from_assignments(getattr(arguments, "set", ())))
+    result = getattr(api, name)(**keywords | assigned)
+    print(result)
+    if result.folder.has(tracking.STATE_FILE):
+        print(tracking.where_to_look())

@@ -1,10 +1,19 @@
-"""`raysearch train`."""
+"""`raysearch train` and `raysearch sweep`."""
 
 import argparse
 from typing import Any
 
 from raysearch.cli import options
-from raysearch.errors import InputError
+
+TRAINING_SETTINGS = {
+    "training.epochs": "with training.steps_per_epoch, the length of the training",
+    "training.batch_size": "examples a step, over all workers",
+    "training.learning_rate": "Adam's",
+    "bank_size": "signals from which examples are drawn",
+    "case.segment_duration": "such as 12h; any setting of the case can be changed so",
+    "model.width": "the large-kernel network's; or any keyword of your own function",
+    "evaluation.signals": "test signals for p_det",
+}
 
 
 def register(commands: Any) -> None:
@@ -13,31 +22,27 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--search",
         choices=["allsky", "directed"],
-        default="allsky",
         help="without --case: this search's 20 Hz case, at full size if there are GPUs and else the short one",
     )
     parser.add_argument("--like", nargs="+", metavar="GLOB", help="train for these SFT files' dates, gaps and noise")
     parser.add_argument("--band", metavar="LOW:HIGH", help="with --like: Hz; by default all that the files cover")
+    options.add_job_options(parser, TRAINING_SETTINGS)
+
+    parser = options.add_command(commands, "sweep", sweep)
+    options.add_model_options(parser)
+    parser.add_argument("--trials", type=int, help="how many to train (laptop: 6, paper: 24)")
+    own = {
+        "space": "the axes, such as {learning_rate: [0.001, 0.003]}",
+        "early_stopping": "false lets every trial finish",
+    }
+    options.add_job_options(parser, own | TRAINING_SETTINGS)
 
 
 def train(arguments: argparse.Namespace) -> None:
-    """Train a continuous-wave detector and evaluate it."""
-    from raysearch import layers
-    from raysearch.records import folder, tracking
-    from raysearch.runs import run_report, workflows
-    from raysearch.runs.settings import resolve_run
+    """Train a continuous-wave model and evaluate it."""
+    options.run_job("train", arguments)
 
-    given = options.given(arguments, "case", "model", "preset")
-    if arguments.like:
-        from raysearch.runs.search.like import like
 
-        given = layers.merge(like(arguments.like, arguments.band, given), given)
-    elif arguments.band:
-        raise InputError("--band goes with --like; a case's own band is case.freq")
-    with options.engine(arguments) as engine:
-        settings = resolve_run(options.with_default_case(given, engine, arguments.search))
-        out = folder.output(arguments.out, f"{settings.case.name}-{settings.model.name}")
-        what = f"{settings.model.name} on {settings.case.name} with the {settings.preset} preset"
-        print(f"Training {what}; results go to {out.location}", flush=True)
-        result = workflows.train(settings, out, engine)
-    print(run_report.headline(result), f"Report: {out.location}/report.html", tracking.where_to_look(), sep="\n")
+def sweep(arguments: argparse.Namespace) -> None:
+    """Find the segment duration, kernel widths, bank size or other settings to train with."""
+    options.run_job("sweep", arguments)

@@ -1,5 +1,6 @@
 """A folder on a local disk or behind a storage URI, in which every write is atomic."""
 
+import contextlib
 import io
 import json
 import os
@@ -42,6 +43,16 @@ class Folder:
     def __repr__(self) -> str:
         return f"Folder({str(self)!r})"
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Folder) and self._resolved == other._resolved
+
+    def __hash__(self) -> int:
+        return hash(self._resolved)
+
+    @property
+    def _resolved(self) -> str:
+        return str(Path(self.path).resolve()) if self.is_local else str(self)
+
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return Folder, (str(self),)
 
@@ -57,8 +68,17 @@ class Folder:
 
     def names(self) -> list[str]:
         """What the folder holds, leaving out hidden files; nothing if it does not exist."""
+        if self.is_local and Path(self.path).is_file():
+            raise InputError(f"{self.location} is a file, not a folder")
         entries = self.filesystem.get_file_info(pyarrow.fs.FileSelector(self.path, allow_not_found=True))
         return sorted(entry.base_name for entry in entries if not entry.base_name.startswith("."))
+
+    def files(self) -> list[str]:
+        """The paths of all files in and below the folder, hidden ones too."""
+        entries = self.filesystem.get_file_info(
+            pyarrow.fs.FileSelector(self.path, allow_not_found=True, recursive=True)
+        )
+        return [entry.path.removeprefix(self.path).lstrip("/") for entry in entries if entry.is_file]
 
     def delete(self, name: str) -> None:
         if self.has(name):
@@ -76,26 +96,28 @@ class Folder:
 
     def write_bytes(self, name: str, content: bytes | memoryview) -> None:
         """Replace a file whole or not at all, whatever fails meanwhile."""
-        if not self.is_local:  # an object appears only when its upload is complete
-            with self.filesystem.open_output_stream(f"{self.path}/{name}", compression=None) as stream:
-                stream.write(content)
-            return
         target = Path(self.path, name)
-        target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.part")
         try:
-            with draft.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+            if self.is_local:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with draft.open("wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+            else:  # Arrow completes an upload even if it is interrupted, so object stores need a draft too
+                with self.filesystem.open_output_stream(str(draft), compression=None) as stream:
+                    stream.write(content)
+            self.filesystem.move(str(draft), str(target))
+        except BaseException:
+            with contextlib.suppress(OSError):
+                self.filesystem.delete_file(str(draft))
+            raise
 
     def read_json(self, name: str) -> Any:
         try:
             return json.loads(self.read_bytes(name))
-        except json.JSONDecodeError as error:
+        except (json.JSONDecodeError, UnicodeDecodeError) as error:
             raise InputError(f"{self.location}/{name} is damaged: {error}") from None
 
     def write_json(self, name: str, value: Any) -> None:
@@ -103,17 +125,25 @@ class Folder:
         self.write_bytes(name, f"{text}\n".encode())
 
     def read_table(self, name: str) -> Table:
+        return as_columns(self.read_arrow(name))
+
+    def read_arrow(self, name: str) -> pa.Table:
+        """A Parquet file with its metadata."""
+        content = pa.BufferReader(self.read_bytes(name))
         try:
-            table = pq.ParquetFile(pa.BufferReader(self.read_bytes(name))).read(use_threads=False)
-        except pa.ArrowInvalid as error:
+            return pq.ParquetFile(content, page_checksum_verification=True).read(use_threads=False)
+        except (pa.ArrowInvalid, OSError) as error:
             raise InputError(f"{self.location}/{name} is damaged: {error}") from None
-        return {key: table[key].to_numpy() for key in table.column_names}
 
     def write_table(self, name: str, columns: Mapping[str, Any], metadata: Mapping[str, str] | None = None) -> None:
         """Store columns as Parquet."""
         stored = io.BytesIO()
-        pq.write_table(pa.table(dict(columns), metadata=metadata), stored)
+        pq.write_table(pa.table(dict(columns), metadata=metadata), stored, write_page_checksum=True)
         self.write_bytes(name, stored.getbuffer())
+
+
+def as_columns(table: pa.Table) -> Table:
+    return {key: table[key].to_numpy() for key in table.column_names}
 
 
 def join_tables(tables: list[Table]) -> Table:

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -13,12 +13,11 @@ from raysearch.cw.tracks import Params
 from raysearch.errors import InputError, RunError
 from raysearch.formats.folder import Folder, Table
 from raysearch.models import device_noise, networks
+from raysearch.schema import Preset as Preset
 from raysearch.schema import Settings
 
 if TYPE_CHECKING:
     from raysearch.cw.bank import Bank
-
-Preset = Literal["paper", "laptop"]
 
 
 class Detector(abc.ABC):
@@ -122,6 +121,20 @@ class Detector(abc.ABC):
         """`score` for checked float32 windows (at least one) and an int64 `first_bin` [n]."""
 
 
+class NetworkDetector(Detector):
+    """The statistic is the logit of a network that takes whole windows."""
+
+    batch: int
+
+    def __init__(self, case: Case, network: Any) -> None:
+        super().__init__(case)
+        self.network = network
+        self.batch, self.on_gpu = networks.batch_size(case.shape), networks.has_gpu()
+
+    def _score(self, windows: np.ndarray, first_bin: np.ndarray) -> np.ndarray:
+        return networks.predict(self.network, windows, self.batch)[:, 0].astype(np.float32, copy=False)
+
+
 class ModelSettings(Settings):
     """One kind of model: its settings, its training examples, its network and its detector."""
 
@@ -137,10 +150,38 @@ class ModelSettings(Settings):
         """Whether evaluators should each have a GPU, if there are any, rather than be one for every core."""
         return True
 
+    @property
+    def label(self) -> str:
+        """The model's name in reports."""
+        return self.name
+
+    @property
+    def keys(self) -> list[str]:
+        """Its settings, any of which can be an axis of a sweep."""
+        return list(type(self).model_fields)
+
     @classmethod
-    @abc.abstractmethod
+    def has_plain_examples(cls) -> bool:
+        """Whether they are noise plus signals of the bank, so that a trainer may be sent only the signals."""
+        return cls.needs_bank and cls.examples is ModelSettings.examples
+
+    @classmethod
     def preset(cls, preset: Preset, case: Case) -> dict[str, Any]:
-        """Defaults for a run's `model`, `training`, `validation`, `evaluation` and `bank_size`."""
+        """Defaults for a run's `model`, `training`, `validation`, `evaluation` and `bank_size`.
+
+        Here, the training of Joshi & Prix 2024, or a few minutes of it.
+        """
+        if preset == "paper":
+            sizes = {"epochs": 10_000, "steps_per_epoch": 256, "batch_size": 256}
+            return {"training": sizes | {"learning_rate": 1e-4, "decay_fraction": 0, "patience": 200}}
+        larger = max(1, math.prod(case.shape) // 2048)  # than a window of the short cases
+        batch = max(16, 128 // 2 ** (larger.bit_length() - 1))
+        steps = max(20, 500 * 128 // (batch * larger))  # so that an epoch has the same number of values
+        return {"training": {"epochs": 10, "steps_per_epoch": steps, "batch_size": batch}}
+
+    def inputs(self, case: Case) -> dict[str, str]:
+        """Fingerprints of what the network depends on beside these settings."""
+        return {}
 
     def check(self, case: Case) -> None:
         """Raise `InputError` if these settings cannot work on `case`. Must be quick."""
@@ -171,6 +212,10 @@ class ModelSettings(Settings):
     def load(self, folder: Folder) -> Any:
         """The trained network. Override this to import the module that registers custom layers."""
         return networks.load(folder, self.jit_compile)
+
+    def load_for(self, case: Case, folder: Folder) -> Any:
+        """`load`, for a model that needs its case to do so."""
+        return self.load(folder)
 
     def loss(self) -> Any:
         import keras

@@ -3,15 +3,15 @@
 import math
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import Field, PositiveInt
 
 from raysearch.cw.case import Case
 from raysearch.cw.catalogue import get_case
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
-from raysearch.models import networks, strides
-from raysearch.models.base import Detector, ModelSettings, Preset
+from raysearch.models import strides
+from raysearch.models.base import Detector, ModelSettings, NetworkDetector
+from raysearch.schema import Preset
 
 Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=8)]
 
@@ -29,27 +29,12 @@ class LargeKernelSettings(ModelSettings):
 
     @classmethod
     def preset(cls, preset: Preset, case: Case) -> dict[str, Any]:
-        if preset == "paper":
-            # The paper uses one architecture for all its cases, sized for the widest signal of any.
-            widest = get_case("allsky-1000")
-            return {
-                "model": {"kernel_freq": widest.freq[0] if case.window_band == widest.window_band else None},
-                "training": {
-                    "epochs": 10_000,
-                    "steps_per_epoch": 256,
-                    "batch_size": 256,
-                    "learning_rate": 1e-4,
-                    "decay_fraction": 0,
-                    "patience": 200,
-                },
-            }
-        larger = max(1, math.prod(case.shape) // 2048)  # than a window of the short cases
-        batch = max(16, 128 // 2 ** (larger.bit_length() - 1))
-        steps = max(20, 500 * 128 // (batch * larger))
-        return {
-            "model": {"width": 1 / 8, "stem_width": 1 / 4},
-            "training": {"epochs": 10, "steps_per_epoch": steps, "batch_size": batch},
-        }
+        if preset == "laptop":
+            return super().preset(preset, case) | {"model": {"width": 1 / 8, "stem_width": 1 / 4}}
+        # The paper uses one architecture for all its cases, sized for the widest signal of any.
+        widest = get_case("allsky-1000")
+        kernel_freq = widest.freq[0] if case.window_band == widest.window_band else None
+        return super().preset(preset, case) | {"model": {"kernel_freq": kernel_freq}}
 
     def stem_widths(self, case: Case) -> tuple[int, ...]:
         """The widest kernel holds the widest signal within one segment."""
@@ -111,19 +96,7 @@ class LargeKernelSettings(ModelSettings):
         return strides.fold(super().load(folder))
 
     def detector(self, case: Case, network: Any) -> Detector:
-        return LargeKernelDetector(case, network)
-
-
-class LargeKernelDetector(Detector):
-    batch: int
-
-    def __init__(self, case: Case, network: Any) -> None:
-        super().__init__(case)
-        self.network = network
-        self.batch, self.on_gpu = networks.batch_size(case.shape), networks.has_gpu()
-
-    def _score(self, windows: np.ndarray, first_bin: np.ndarray) -> np.ndarray:
-        return networks.predict(self.network, windows, self.batch)[:, 0]
+        return NetworkDetector(case, network)
 
 
 def first_stride(case: Case) -> int:

@@ -5,7 +5,8 @@ import math
 import os
 import tempfile
 import threading
-from collections.abc import Callable
+import zipfile
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -90,17 +91,20 @@ def to_bytes(network: Any) -> bytes:
         return path.read_bytes()
 
 
-def load(folder: Folder, jit_compile: bool | str = "auto") -> Any:
-    """The network that training left in `folder`. Safe mode keeps a stranger's file from running code.
-
-    Import the module that registers the network's own layers first.
-    """
+def from_bytes(content: bytes, own_objects: Mapping[str, Any] | None = None) -> Any:
+    """The network of a .keras file. Safe mode keeps a stranger's file from running code."""
     keras = import_keras()
     with tempfile.TemporaryDirectory() as scratch:
-        (path := Path(scratch, MODEL_FILE)).write_bytes(folder.read_bytes(MODEL_FILE))
-        try:
-            network = keras.saving.load_model(path, compile=False, safe_mode=True)
-        except (ValueError, TypeError, KeyError, OSError) as error:
-            raise InputError(f"cannot load {folder.location}/{MODEL_FILE}: {error!s:.300}") from error
+        (path := Path(scratch, MODEL_FILE)).write_bytes(content)
+        return keras.saving.load_model(path, own_objects, compile=False, safe_mode=True)
+
+
+def load(folder: Folder, jit_compile: bool | str = "auto", own_objects: Mapping[str, Any] | None = None) -> Any:
+    """The network that training left in `folder`. Layers that are not Keras's must be registered or `own_objects`."""
+    content = folder.read_bytes(MODEL_FILE)
+    try:
+        network = from_bytes(content, own_objects)
+    except (ValueError, TypeError, KeyError, OSError, zipfile.BadZipFile) as error:
+        raise InputError(f"cannot load {folder.location}/{MODEL_FILE}: {error!s:.300}") from error
     network.compile(optimizer=None, jit_compile=jit_compile)
     return network

@@ -18,9 +18,14 @@ BEAT = 2.0  # s between renewals of a lease
 MISSED_BEATS = 10  # after which its holder counts as dead
 
 
+class FolderInUse(InputError):
+    def __init__(self, folder: Folder) -> None:
+        super().__init__(f"another command is working in {folder.location}")
+
+
 def hold(folder: Folder) -> contextlib.AbstractContextManager[None]:
     """Keep other commands out of `folder` during the block, or refuse if one is at work there."""
-    return _system_lock(folder) if folder.is_local else _lease(folder)
+    return _system_lock(folder) if folder.is_local else _lease(Folder(folder))
 
 
 @contextlib.contextmanager
@@ -31,7 +36,7 @@ def _system_lock(folder: Folder) -> Iterator[None]:
         Path(folder.path).mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except filelock.Timeout:
-        raise _in_use(folder) from None
+        raise FolderInUse(folder) from None
     except OSError as error:
         raise InputError(f"cannot write to {folder.location}: {error.strerror}") from None
     try:
@@ -60,17 +65,13 @@ def _lease(folder: Folder) -> Iterator[None]:
     for _ in range(MISSED_BEATS if found else 0):
         time.sleep(BEAT)
         if current() != found:
-            raise _in_use(folder)
+            raise FolderInUse(folder)
     own = renew()
     time.sleep(BEAT)  # of commands that start together, the last to write wins
     if current() != own:
-        raise _in_use(folder)
+        raise FolderInUse(folder)
     try:
         with parallel.in_background(keep_renewing):
             yield
     finally:
         folder.delete(LOCK_FILE)
-
-
-def _in_use(folder: Folder) -> InputError:
-    return InputError(f"another command is working in {folder.location}")

@@ -1,14 +1,17 @@
 """One self-contained HTML page of text, tables and figures. Users' text is always escaped."""
 
 import base64
+import collections
+import html
 import io
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from raysearch import layers
 from raysearch.formats.folder import Folder
-from raysearch.records import folder as run_folder
+from raysearch.records.folder import RunFolder
 
 REPORT_FILE = "report.html"
 
@@ -21,7 +24,8 @@ class Section:
     table: Mapping[str, Sequence[Any]] | None = None  # columns by heading
 
 
-def write(folder: Folder, title: str, sections: Sequence[Section]) -> None:
+def write(folder: Folder, title: str, sections: Sequence[Section], *, pdf: bool = False) -> None:
+    """With `pdf`, each Matplotlib figure also becomes a file, named after its section."""
     import jinja2
 
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
@@ -31,16 +35,46 @@ def write(folder: Folder, title: str, sections: Sequence[Section]) -> None:
         "cell": cell,
     }
     page = environment.get_template("report.html.jinja").render(title=title, sections=sections)
+    drawn = [(section.title, each) for section in sections for each in section.figures] if pdf else []
+    for name, each in _by_name(drawn).items():
+        if not isinstance(each, bytes):
+            each.savefig(stored := io.BytesIO(), format="pdf", dpi=200, metadata={"CreationDate": None})
+            folder.write_bytes(f"{name}.pdf", stored.getbuffer())
     folder.write_bytes(REPORT_FILE, page.encode())
+
+
+def pictures(folder: Folder) -> dict[str, bytes]:
+    """The PNG files within a folder's report, by the names that `write` gives their PDF files."""
+    page = folder.read_bytes(REPORT_FILE).decode() if folder.has(REPORT_FILE) else ""
+    found = re.findall(r'<img alt="([^"]*)" src="data:image/png;base64,([^"]*)">', page)
+    return _by_name([(html.unescape(title), base64.b64decode(data)) for title, data in found])
+
+
+def _by_name(figures: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    """Names such as "upper-limits" from sections' titles; a second figure of a section is "upper-limits-2"."""
+    seen: collections.Counter[str] = collections.Counter()
+    named = {}
+    for title, each in figures:
+        seen[stem := "-".join(re.findall(r"[a-z0-9_]+", title.lower())) or "figure"] += 1
+        named[stem if seen[stem] == 1 else f"{stem}-{seen[stem]}"] = each
+    return named
 
 
 def settings_section(folder: Folder) -> Section:
     """The folder's settings and the versions that made it."""
-    values = layers.flatten(run_folder.read_settings(folder))
-    values |= layers.flatten(folder.read_json(run_folder.ABOUT_FILE)["versions"], "version.")
+    run = RunFolder.at(folder)
+    values = layers.flatten(run.settings()) | layers.flatten(run.record()["versions"], "version.")
     return Section(
         "Settings", table={"Setting": list(values), "Value": [f"{value!s:.200}" for value in values.values()]}
     )
+
+
+def text_table(columns: Mapping[str, Sequence[Any]]) -> str:
+    """Columns by heading, for a terminal."""
+    from tabulate import tabulate
+
+    printable = {key: ["".join(filter(str.isprintable, cell(v))) for v in values] for key, values in columns.items()}
+    return tabulate(printable, "keys", disable_numparse=True)
 
 
 def figure(width: float = 6.4, height: float = 4, rows: int = 1, columns: int = 1, **options: Any) -> tuple[Any, Any]:

@@ -5,7 +5,7 @@ never holds up a job, and nothing is lost: repeating the command sends whatever 
 """
 
 import contextlib
-import hashlib
+import itertools
 import json
 import logging
 import os
@@ -20,10 +20,12 @@ from typing import Any
 
 import filelock
 
-from raysearch import imports, layers
+from raysearch import fingerprints, imports, layers
+from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 from raysearch.models.networks import MODEL_FILE
-from raysearch.records import folder as run_folder
+from raysearch.records import locations
+from raysearch.records.folder import EVALUATION_FILE, RECORD_FILE, RunFolder
 from raysearch.training.loop import HISTORY_FILE
 
 log = logging.getLogger(__name__)
@@ -38,6 +40,9 @@ _ARTIFACTS = (
     ".fits",
     "trials.parquet",
     "candidates.parquet",
+    "upper_limits.parquet",
+    "triggers.parquet",
+    "search.json",
     "evaluation.json",
 )
 _INTERVAL = 15.0  # s
@@ -54,7 +59,7 @@ MLFLOW_DEFAULTS = {
 
 
 def embedded_store() -> Path:
-    return run_folder.durable_directory() / "runs" / "mlflow.db"
+    return locations.durable_directory() / "runs" / "mlflow.db"
 
 
 def where_to_look() -> str:
@@ -64,8 +69,11 @@ def where_to_look() -> str:
 
 
 @contextlib.contextmanager
-def mirror(folder: Folder) -> Iterator[None]:
-    """Keep an MLflow run up to date with `folder`. Folders under `trials/` become its children."""
+def mirror(folder: RunFolder) -> Iterator[None]:
+    """Keep an MLflow run up to date with the files that `folder` records. A sweep's trials become its children."""
+    if not folder.tracked:
+        yield
+        return
     for key, value in MLFLOW_DEFAULTS.items():
         os.environ.setdefault(key, value)
     # Not a thread: MLflow takes seconds to import, and two threads that import at once can trip each other.
@@ -75,17 +83,21 @@ def mirror(folder: Folder) -> Iterator[None]:
         stderr=subprocess.DEVNULL,
         start_new_session=True,  # Ctrl-C must not cut a transfer short
     )
-    status = "FAILED"
+    status, refused = "FAILED", False
     try:
         yield
         status = "FINISHED"
     except KeyboardInterrupt:
         status = "KILLED"
         raise
+    except InputError:
+        refused = True
+        raise
     finally:
         follower.communicate()
         try:
-            _Tracker().sync(folder, status)
+            if not refused or folder.has(STATE_FILE):  # a refusal starts no run
+                _Tracker().sync(folder, status)
         except Exception as error:
             log.warning("MLflow was not updated (%.200s). Repeat the command to send what is missing.", error)
 
@@ -96,7 +108,7 @@ def follow(location: str) -> None:
     tracker = _Tracker()
     while not select.select([sys.stdin], [], [], _INTERVAL)[0]:
         with contextlib.suppress(Exception):  # the job's last attempt reports what still fails
-            tracker.sync(Folder(location), "RUNNING")
+            tracker.sync(RunFolder(location), "RUNNING")
 
 
 class _Tracker:
@@ -108,16 +120,20 @@ class _Tracker:
     def _connect(self) -> None:
         mlflow = imports.large("mlflow")
         server, store = os.environ.get("MLFLOW_TRACKING_URI"), embedded_store()
-        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", EXPERIMENT)
+        wanted = os.environ.get("MLFLOW_EXPERIMENT_NAME", EXPERIMENT)
         # Two processes that create the same database at once would both fail.
         with contextlib.nullcontext() if server else filelock.FileLock(f"{store}.lock"):
             client = mlflow.MlflowClient(server or f"sqlite:///{store}")
-            known = client.get_experiment_by_name(name)
+            # A deleted experiment keeps its name but takes no runs, so the next number follows it.
+            for name in itertools.chain([wanted], (f"{wanted}-{number}" for number in itertools.count(2))):
+                known = client.get_experiment_by_name(name)
+                if known is None or known.lifecycle_stage == "active":
+                    break
             artifacts = None if server else str(store.with_name("mlflow-artifacts"))
             self._experiment = known.experiment_id if known else client.create_experiment(name, artifacts)
         self._client = client
 
-    def sync(self, folder: Folder, status: str, parent: str | None = None) -> None:
+    def sync(self, folder: RunFolder, status: str, parent: str | None = None) -> None:
         if self._client is None:
             self._connect()
         state = self._open(folder, parent)
@@ -126,10 +142,10 @@ class _Tracker:
             if status != "RUNNING":
                 self._send_results(folder, state)
         finally:
-            folder.write_json(STATE_FILE, state)
-        for name in (folder / "trials").names():
-            trial = folder / "trials" / name
-            if name not in self._settled and trial.has(run_folder.SETTINGS_FILE):
+            Folder(folder).write_json(STATE_FILE, state)
+        for name in (folder / "trials").names() if folder.job == "sweep" else ():
+            trial = RunFolder(folder / "trials" / name)
+            if name not in self._settled and trial.has(RECORD_FILE):
                 outcome = trial.read_json("outcome.json")["status"] if trial.has("outcome.json") else None
                 own = {None: status, "failed": "FAILED"}.get(outcome, "FINISHED")
                 self.sync(trial, own, state["run_id"])
@@ -139,7 +155,7 @@ class _Tracker:
         else:
             self._client.set_terminated(state["run_id"], status)
 
-    def _open(self, folder: Folder, parent: str | None) -> dict[str, Any]:
+    def _open(self, folder: RunFolder, parent: str | None) -> dict[str, Any]:
         """What has been sent so far. A new run starts if this store does not know the folder's."""
         from mlflow.entities import Param
         from mlflow.exceptions import MlflowException
@@ -152,14 +168,13 @@ class _Tracker:
             except MlflowException as error:
                 if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                     raise
-        tags = {f"version.{key}": value for key, value in folder.read_json(run_folder.ABOUT_FILE)["versions"].items()}
+        tags = {f"version.{key}": value for key, value in folder.record()["versions"].items()}
         tags |= {"folder": folder.location} | ({"mlflow.parentRunId": parent} if parent else {})
         run_id = self._client.create_run(self._experiment, tags=tags, run_name=folder.name).info.run_id
-        if folder.has(run_folder.SETTINGS_FILE):
-            settings = layers.flatten(run_folder.read_settings(folder))
-            self._client.log_batch(run_id, params=[Param(key, str(value)[:500]) for key, value in settings.items()])
+        settings = layers.flatten(folder.settings())
+        self._client.log_batch(run_id, params=[Param(key, str(value)[:500]) for key, value in settings.items()])
         state = {"run_id": run_id, "sent": {}}
-        folder.write_json(STATE_FILE, state)
+        Folder(folder).write_json(STATE_FILE, state)
         return state
 
     def _log(self, state: dict[str, Any], values: list[tuple[str, Any, int]]) -> None:
@@ -168,33 +183,33 @@ class _Tracker:
         now = int(1000 * time.time())
         self._client.log_batch(state["run_id"], [Metric(key, float(value), now, step) for key, value, step in values])
 
-    def _send_histories(self, folder: Folder, state: dict[str, Any]) -> None:
-        for prefix, stage in _stages(folder):
-            history, key = stage.read_table(HISTORY_FILE), prefix + HISTORY_FILE
+    def _send_histories(self, folder: RunFolder, state: dict[str, Any]) -> None:
+        for key in _recorded(folder, HISTORY_FILE):
+            history, prefix = folder.read_table(key), key.removesuffix(HISTORY_FILE)
             epochs = history.pop("epoch").tolist()
             del history["best"]
             rows = range(state["sent"].get(key, 0), len(epochs))
             self._log(state, [(prefix + name, history[name][row], epochs[row]) for row in rows for name in history])
             state["sent"][key] = len(epochs)
 
-    def _send_results(self, folder: Folder, state: dict[str, Any]) -> None:
-        files = [("", folder, name) for name in folder.names() if name.endswith(_ARTIFACTS)]
-        files += [(prefix, stage, MODEL_FILE) for prefix, stage in _stages(folder) if prefix and stage.has(MODEL_FILE)]
-        for prefix, place, name in files:
-            content = place.read_bytes(name)
-            digest = hashlib.sha256(content).hexdigest()
-            if state["sent"].get(prefix + name) == digest:
+    def _send_results(self, folder: RunFolder, state: dict[str, Any]) -> None:
+        entries = folder.record()["files"]
+        for name in _recorded(folder, *_ARTIFACTS):
+            written = entries[name]["sha256"]
+            if state["sent"].get(name) == written:
+                continue
+            content = folder.read_bytes(name)
+            if fingerprints.of_bytes(content) != written:  # someone else's by now
                 continue
             with tempfile.TemporaryDirectory() as scratch:
-                (path := Path(scratch, name)).write_bytes(content)
-                self._client.log_artifact(state["run_id"], str(path), prefix.rstrip("/") or None)
-            if name == run_folder.EVALUATION_FILE:
-                numbers = folder.read_json(name).items()
+                (path := Path(scratch, Path(name).name)).write_bytes(content)
+                self._client.log_artifact(state["run_id"], str(path), name.rpartition("/")[0] or None)
+            if name == EVALUATION_FILE:
+                numbers = json.loads(content).items()
                 self._log(state, [(key, value, 0) for key, value in numbers if isinstance(value, int | float)])
-            state["sent"][prefix + name] = digest
+            state["sent"][name] = written
 
 
-def _stages(folder: Folder) -> list[tuple[str, Folder]]:
-    """The folder and its subfolders, where they hold a training history, with their metrics' prefix."""
-    places = [("", folder), *((f"{name}/", folder / name) for name in folder.names() if "." not in name)]
-    return [(prefix, place) for prefix, place in places if place.has(HISTORY_FILE)]
+def _recorded(folder: RunFolder, *endings: str) -> list[str]:
+    """The files with these endings that jobs wrote."""
+    return [name for name in folder.record()["files"] if name.endswith(endings) and folder.has(name)]

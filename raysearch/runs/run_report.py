@@ -6,6 +6,7 @@ from typing import Any
 from raysearch.cw import catalogue
 from raysearch.formats.folder import Folder
 from raysearch.records import report
+from raysearch.records.folder import RunFolder
 from raysearch.records.report import Section
 from raysearch.runs import plots, trained
 from raysearch.training.loop import HISTORY_FILE
@@ -25,11 +26,29 @@ def write(run: Folder, out: Folder | None = None) -> None:
         sections.append(Section("Training", text, [plots.training(history)]))
     if "roc" in result:
         sections += curves(results, tables=result)
-    if out.has("skymap.png"):
-        summary = out.read_json("skymap.json")
-        text = f"Every signal has the same power ρ². The mean p_det over the sky is {summary['p_det']:.1%}."
+    if shows_sky_map(run, out):
+        text = f"Every signal has the same power. {sky_map_headline(out.read_json('skymap.json'))}"
         sections.append(Section("Sky map", text, [out.read_bytes("skymap.png")]))
     report.write(out, f"{result['model']} on {result['case']}", [*sections, report.settings_section(run)])
+
+
+def shows_sky_map(run: Folder, out: Folder) -> bool:
+    """Whether `out` holds a finished sky map of the run's present model."""
+    record = RunFolder.at(out).record()
+    finished = all(name in record["files"] and out.has(name) for name in ("skymap.png", "skymap.json"))
+    mapped = record["jobs"]["skymap"]["inputs"]["model_sha256"] if finished else None
+    return mapped == trained.model_sha256(run) and "p_det" in out.read_json("skymap.json")
+
+
+def sky_map_headline(summary: Mapping[str, Any]) -> str:
+    from scipy import stats
+
+    count = summary["positions"] * summary["injections"]
+    low, high = stats.binomtest(round(summary["p_det"] * count), count).proportion_ci(method="wilson")
+    return (
+        f"Mean p_det over the sky {summary['p_det']:.1%} (95 % interval {low:.1%} to {high:.1%}, for this threshold) "
+        f"at rho² = {summary['rho_squared']:.1f}, with {100 * summary['false_alarm']:g} % false alarms per 50 mHz."
+    )
 
 
 def write_comparison(results: plots.Results, out: Folder) -> None:

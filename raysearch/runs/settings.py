@@ -10,8 +10,8 @@ from raysearch.cw import catalogue
 from raysearch.cw.case import Case
 from raysearch.errors import InputError
 from raysearch.models import registry
-from raysearch.models.base import ModelSettings, Preset
-from raysearch.schema import Settings
+from raysearch.models.base import ModelSettings
+from raysearch.schema import Preset, Settings
 from raysearch.studies import noise_scores, thresholds
 from raysearch.training.task import TrainingSettings
 
@@ -74,8 +74,8 @@ class RunSettings(Settings):
         self.model.check(self.case)
         if self.bank_size == 0 and self.model.needs_bank:
             raise InputError(f"bank_size must be above 0 for the {self.model.name} model")
-        if self.transport == "signals" and (self.case.weights is not None or not self.model.needs_bank):
-            raise InputError("transport: signals needs a model that trains on windows, and a case without weights")
+        if self.transport == "signals" and (self.case.weights is not None or not self.model.has_plain_examples()):
+            raise InputError("transport: signals needs a model without examples of its own, and a case without weights")
         if self.test_case.shape != self.case.shape:
             raise InputError(
                 f"the model takes windows of shape {self.case.shape}, "
@@ -84,27 +84,28 @@ class RunSettings(Settings):
         if self.validation.signals:
             rate = thresholds.false_alarm_in(self.case.band, self.evaluation.false_alarm)
             thresholds.check_independent(self.validation.noise, rate, "validation.noise")
-        noise_scores.Plan(self.test_case, self.evaluation.noise_band).check(self.evaluation.false_alarm)
+        noise_scores.NoiseBands(self.test_case, self.evaluation.noise_band).check(self.evaluation.false_alarm)
 
 
 def resolve_run(*given: Mapping[str, Any]) -> RunSettings:
     """Checked settings from layers such as {"case": "allsky-20", "model": "compact"} over the preset's."""
-    chosen = layers.merge({"preset": "laptop", "model": {"name": DEFAULT_MODEL}}, *map(layers.nest, given))
+    chosen = layers.merge({"model": {"name": DEFAULT_MODEL}}, *map(layers.nest, given))
     if "case" not in chosen:
         raise InputError("no case was given: use --case, and see `raysearch cases`")
-    if chosen["preset"] not in ("paper", "laptop"):
-        raise InputError(f"preset must be paper or laptop (got {chosen['preset']!r})")
     if not isinstance(chosen["model"], Mapping):
-        raise InputError(f"model must be a name or a section of settings (got {chosen['model']!r})")
-    case = resolve_case(chosen.pop("case"))
+        raise InputError(f"model must be a name, a function or a section of settings (got {chosen['model']!r:.80})")
+    case = chosen["case"] = resolve_case(chosen["case"])
     case.check_window()
-    model = registry.settings_class(chosen["model"]["name"])
-    defaults = layers.merge(
-        {"training": {}}, _sample_sizes(chosen["preset"], case), model.preset(chosen["preset"], case)
-    )
-    if chosen["preset"] == "paper" and model.needs_bank and case.weights is None:
-        defaults["transport"] = "signals"  # the fastest on a GPU, and the slowest on a CPU
-    settings = layers.resolve(RunSettings, defaults, chosen, {"case": case})
+    chosen["model"] = registry.declared(chosen["model"])
+    model = registry.settings_class(str(chosen["model"]["name"]))
+
+    def defaults(preset: Preset) -> dict[str, Any]:
+        # Sending only signals is the fastest on a GPU, and the slowest on a CPU.
+        sparse = preset == "paper" and model.has_plain_examples() and case.weights is None
+        transport = {"transport": "signals"} if sparse else {}
+        return layers.merge({"training": {}}, transport, _sample_sizes(preset, case), model.preset(preset, case))
+
+    settings = layers.resolve_preset(RunSettings, defaults, chosen)
     settings.check()
     return settings
 

@@ -3,7 +3,7 @@
 import functools
 import logging
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,9 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from raysearch import layers, parallel
-from raysearch.cw.case import Case
 from raysearch.formats.folder import Folder
-from raysearch.records import folder as run_folder
-from raysearch.records import report, tracking
+from raysearch.records import claims, report
+from raysearch.records.folder import RunFolder
 from raysearch.runs import plots, run_report, trained
 from raysearch.runs.engine import Engine
 from raysearch.schema import Settings
@@ -30,25 +29,19 @@ class SkymapSettings(Settings):
     seed: NonNegativeInt
 
 
-class _Identity(SkymapSettings):
-    """All that the counts depend on, so that no other study resumes from them."""
-
-    model_sha256: str
-    case: str
-    threshold: float
+FILES = ("skymap.yaml", "skymap.json", "skymap.parquet", "skymap.fits", "skymap.png")
 
 
 def map_sky(run: Folder, engine: Engine, changes: Mapping[str, Any], out: Folder | None = None) -> dict[str, Any]:
-    """Write skymap.parquet, .fits and .png, and the report. Returns what skymap.json holds."""
+    """Write the `FILES` and the report. Returns what skymap.json holds."""
     trained_with, evaluation, out = trained.trained_settings(run), trained.evaluation(run), out or run
-    case = trained_with.test_case
+    case, threshold = trained_with.test_case, evaluation["threshold"]
     settings = layers.resolve(SkymapSettings, {"seed": trained_with.test_seed}, changes)
-    digest = trained.model_sha256(run)
-    identity = _Identity(**dict(settings), model_sha256=digest, case=case.name, threshold=evaluation["threshold"])
-    with run_folder.claim(out, identity, "skymap.yaml"), tracking.mirror(out):
-        if not out.has("skymap.parquet"):
-            with engine.pool(functools.partial(trained.load, run), trained_with.model.wants_gpu) as pool:
-                _measure(case, identity, pool, out)
+    inputs = {"model_sha256": trained.model_sha256(run), "case": case.name, "threshold": threshold}
+    with claims.hold(out, claims.Claim("skymap", settings, inputs, extends=out == run, writes=FILES)) as out:
+        if not all(map(out.is_current, ("skymap.parquet", "skymap.json"))):
+            with engine.pool(trained.loader(run), trained_with.model.wants_gpu) as pool:
+                _measure(functools.partial(SkyStudy, case, threshold, settings.seed), settings, pool, out)
         table, summary = out.read_table("skymap.parquet"), out.read_json("skymap.json")
         summary["p_det"] = table["detected"].sum() / table["injections"].sum()
         summary["false_alarm"] = evaluation["false_alarm"]
@@ -60,17 +53,23 @@ def map_sky(run: Folder, engine: Engine, changes: Mapping[str, Any], out: Folder
         return summary
 
 
-def _measure(case: Case, settings: _Identity, pool: parallel.Pool, out: Folder) -> None:
-    study = functools.partial(SkyStudy, case, settings.threshold, settings.seed)
-    if not out.has("skymap.json"):
-        (gpu,) = pool.map(lambda detector, _: detector.on_gpu, [None])
+def describe(folder: Folder) -> str:
+    summary = folder.read_json("skymap.json")
+    if "p_det" not in summary:
+        return "The sky map has not finished: repeat its command to resume it."
+    return f"{run_report.sky_map_headline(summary)}\nMap: {folder.location}/skymap.png"
+
+
+def _measure(study: Callable[[bool], SkyStudy], settings: SkymapSettings, pool: parallel.Pool, out: RunFolder) -> None:
+    if not out.is_current("skymap.json"):
+        (gpu,) = pool.map(lambda model, _: model.on_gpu, [None])
+        # A hundredth of the map's signals at each try keeps the search for the power a small part of the cost.
         count = int(np.clip(settings.positions * settings.injections // 100, 256, 16384))
         plan = {"positions": settings.positions, "injections": settings.injections, "gpu": gpu}
-        out.write_json(
-            "skymap.json", plan | {"rho_squared": settings.rho_squared or study(gpu).half_power(pool, count)}
-        )
+        power = settings.rho_squared or study(gpu).half_power(pool, count)
+        out.write_json("skymap.json", plan | {"rho_squared": power})
     plan = out.read_json("skymap.json")  # a resumed map keeps its shards, whatever it now runs on
-    power, shards = plan["rho_squared"], out / "shards" / "sky"
+    power, shards = plan["rho_squared"], out.shards / "sky"
     log.info("Injecting at rho² = %.1f", power)
     table = study(plan.get("gpu", False)).measure(power, settings.positions, settings.injections, pool, shards)
     out.write_table("skymap.parquet", table, {"rho_squared": str(power), "frame": "equatorial J2000, radians"})

@@ -21,6 +21,7 @@ EXAMPLES_PER_BLOCK = 16
 class WindowTask(Task):
     def __init__(self, settings: RunSettings) -> None:
         self.settings, self.training, self.seed = settings, settings.training, settings.seed
+        self.wants_gpu = settings.model.wants_gpu
         if settings.validation.signals:
             self.monitor, self.maximise = "val_p_det", True
 

@@ -1,29 +1,33 @@
 """Training and evaluating a continuous-wave model, from settings to report."""
 
-import contextlib
-import functools
 from collections.abc import Mapping
 from typing import Any
 
 from raysearch import layers
-from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 from raysearch.models.networks import MODEL_FILE
-from raysearch.records import folder as run_folder
-from raysearch.records import tracking
+from raysearch.records import claims, report
+from raysearch.records.claims import Claim
+from raysearch.records.folder import EVALUATION_FILE, RunFolder
 from raysearch.runs import run_report, trained
 from raysearch.runs.engine import Engine
 from raysearch.runs.settings import RunSettings, resolve_case
 from raysearch.runs.window_task import WindowTask
-from raysearch.studies.sensitivity import Study
+from raysearch.studies.sensitivity import SensitivityStudy
 from raysearch.training.loop import HISTORY_FILE
+
+INJECTIONS_FILE = "injections.parquet"
 
 
 def train(settings: RunSettings, folder: Folder, engine: Engine) -> dict[str, Any]:
     """Train or resume, then evaluate. Returns what evaluation.json holds."""
-    with run_folder.claim(folder, settings), tracking.mirror(folder):
-        engine.train(WindowTask(settings), folder)
-        return measure(folder, engine)
+    with claims.hold(folder, training_claim(settings)) as run:
+        run.train(WindowTask(settings), engine.train)
+        return measure(run, engine)
+
+
+def training_claim(settings: RunSettings) -> Claim:
+    return Claim(trained.JOB, settings, settings.model.inputs(settings.case))
 
 
 def evaluate(
@@ -35,8 +39,15 @@ def evaluate(
     changes: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Evaluate a trained run. `changes` replace evaluation settings, and then need a folder `out` of their own."""
-    settings = trained.trained_settings(run)
-    changes = dict(changes or {})
+    settings = _with_evaluation(trained.trained_settings(run), changes or {})
+    with claims.hold(out or run, copy_claim(run, out or run, settings)) as target:
+        copy_model(run, target)
+        return measure(target, engine, full=full)
+
+
+def _with_evaluation(settings: RunSettings, changes: Mapping[str, Any]) -> RunSettings:
+    """The run's own case and seed, if they are given, count as no change."""
+    changes = dict(changes)
     if changes.get("case") is not None:
         case = resolve_case(changes["case"])
         changes["case"] = None if case == settings.case else case
@@ -44,51 +55,54 @@ def evaluate(
         del changes["seed"]
     settings = layers.resolve(RunSettings, dict(settings), {"evaluation": dict(settings.evaluation) | changes})
     settings.check()
-    out = out or run
-    with run_folder.claim(out, settings):
-        copy_model(run, out)
-        with tracking.mirror(out):
-            return measure(out, engine, full=full)
+    return settings
 
 
-def copy_model(source: Folder, target: Folder) -> None:
-    """Make `target` a run folder in its own right."""
-    if source.location == target.location:
-        return
-    model = source.read_bytes(MODEL_FILE)
-    if target.has(MODEL_FILE) and target.read_bytes(MODEL_FILE) != model:
-        raise InputError(f"{target.location} holds another model: choose another --out")
-    with contextlib.suppress(InputError):  # a model may be shared without its history
-        target.write_bytes(HISTORY_FILE, source.read_bytes(HISTORY_FILE))
-    target.write_bytes(MODEL_FILE, model)
+def copy_claim(source: Folder, target: Folder, settings: RunSettings) -> Claim:
+    """The claim on a folder that holds the model of `source`, or is to get it."""
+    model = trained.model_sha256(source)
+    has_it = target.has(MODEL_FILE) and trained.model_sha256(target) == model
+    return Claim(trained.JOB, settings, None if has_it else {"model_sha256": model})
+
+
+def copy_model(source: Folder, target: RunFolder) -> None:
+    """Make `target` a run folder in its own right. A model may be shared without its history."""
+    if not target.has(MODEL_FILE):
+        for name in filter(RunFolder.at(source).is_finished, (HISTORY_FILE, MODEL_FILE)):
+            target.write_bytes(name, source.read_bytes(name))
 
 
 def measure(folder: Folder, engine: Engine, *, full: bool = False) -> dict[str, Any]:
-    """Write evaluation.json and the report, in a folder that the caller has claimed."""
-    settings = trained.trained_settings(folder)
-    sizes = settings.evaluation
-    result = trained.evaluation(folder) if folder.has(run_folder.EVALUATION_FILE) else {}
-    if not result or (full and "roc" not in result):
-        with engine.pool(functools.partial(trained.load, folder), settings.model.wants_gpu) as pool:
-            study = Study(
-                settings.test_case,
-                settings.test_seed,
-                sizes.false_alarm,
-                sizes.noise_band,
-                pool,
-                folder / "shards",
+    """Write evaluation.json and the report, in a folder that the caller holds."""
+    settings, run = trained.trained_settings(folder), trained.for_results(folder)
+    was_full = run.has(EVALUATION_FILE) and "roc" in run.read_json(EVALUATION_FILE)
+    if not all(map(run.is_current, (EVALUATION_FILE, INJECTIONS_FILE))) or (full and not was_full):
+        sizes = settings.evaluation
+        with engine.pool(trained.loader(run), settings.model.wants_gpu) as pool:
+            study = SensitivityStudy(
+                settings.test_case, settings.test_seed, sizes.false_alarm, sizes.noise_band, pool, run.shards
             )
             noise, signals = study.noise(), study.signals(sizes.signals)
-            result = {
-                "case": settings.test_case.name,
-                "model": settings.model.name,
-                **study.summary(noise, signals),
-            }
-            folder.write_table("injections.parquet", signals)
-            if full:
+            result = {"case": settings.test_case.name, "model": settings.model.label, **study.summary(noise, signals)}
+            run.write_table(INJECTIONS_FILE, signals)
+            if full or was_full:
                 threshold = study.threshold(noise)
                 result |= study.against_depth(threshold, sizes.curve_signals, result["depth"])
                 result |= study.roc(noise, signals) | study.against_frequency(threshold, sizes.curve_signals)
-            folder.write_json(run_folder.EVALUATION_FILE, result)
-    run_report.write(folder)
-    return trained.evaluation(folder)
+            run.write_json(EVALUATION_FILE, result)
+    run_report.write(run)
+    return trained.evaluation(run)
+
+
+def describe(folder: Folder) -> str:
+    """A run's results for the terminal, or how far its training has come."""
+    if not trained.is_evaluated(folder):
+        epochs = len(folder.read_table(HISTORY_FILE)["epoch"]) if folder.has(HISTORY_FILE) else 0
+        return f"Not evaluated yet; {epochs} of {trained.settings_of(folder).training.epochs} epochs are done."
+    result = trained.evaluation(folder)
+    lines = [run_report.headline(result)]
+    if result.get("d90"):
+        lines.append(f"D90 = {report.interval(result, 'd90')}")
+    if run_report.shows_sky_map(folder, folder):
+        lines.append(run_report.sky_map_headline(folder.read_json("skymap.json")))
+    return "\n".join(lines)

@@ -8,7 +8,7 @@ import numpy as np
 
 from raysearch import parallel
 from raysearch.cw.case import Case
-from raysearch.formats.folder import Folder, Table, join_tables
+from raysearch.formats.folder import Table, join_tables
 from raysearch.search import candidates, coherent, limits, vetoes
 from raysearch.search.candidates import rows
 from raysearch.search.worker import Injections, Job, Searcher, Windows
@@ -43,11 +43,11 @@ class Findings:
 
 @dataclass(frozen=True)
 class Study:
-    """Each method keeps its shards in `folder`, so calling it again costs little."""
+    """Each method keeps its shards in `store`, so calling it again costs little."""
 
     job: Job
     pool: parallel.Pool  # of `Searcher`s
-    folder: Folder
+    store: parallel.Shards
 
     @property
     def band(self) -> tuple[float, float]:
@@ -60,7 +60,7 @@ class Study:
     def search(self, noise_windows: int | None = None) -> Findings:
         """Search the data, and about `noise_windows` windows of noise spread over the cells by their widths."""
         shards = self._window_shards(noise_windows or self._affordable(*NOISE_BUDGET))
-        tables = list(parallel.stored_map(self.pool, Searcher.search, shards, self.folder / "windows"))
+        tables = list(parallel.stored_map(self.pool, Searcher.search, shards, self.store / "windows"))
         facts = {key: np.array([table[key][0] for table in tables]) for key in _FACTS}
         tables = [{key: column[1:] for key, column in table.items()} for table in tables]
         once = np.unique(facts["cell"], return_index=True)[1]
@@ -94,7 +94,7 @@ class Study:
             for cell, (_, two_f), lines in zip(chosen, loudest, avoided, strict=True)
             for part in parts
         ]
-        tables = parallel.stored_map(self.pool, Searcher.inject, shards, self.folder / "injections")
+        tables = parallel.stored_map(self.pool, Searcher.inject, shards, self.store / "injections")
         results = []
         for cell, (statistic, _), lines in zip(chosen, loudest, avoided, strict=True):
             own = [next(tables) for _ in parts]

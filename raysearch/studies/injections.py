@@ -9,7 +9,7 @@ from raysearch import parallel, streams
 from raysearch.cw import prior, signals
 from raysearch.cw.case import Case
 from raysearch.cw.tracks import Params
-from raysearch.formats.folder import Folder, Table, join_tables
+from raysearch.formats.folder import Table, join_tables
 from raysearch.models.base import Detector
 
 _BLOCKS_PER_SHARD = 4
@@ -50,7 +50,7 @@ class Injections:
         return table | {"statistic": detector.score(np.concatenate(windows), table["first_bin"])}
 
 
-def measure(injections: Injections, pool: parallel.Pool, folder: Folder) -> Table:
+def measure(injections: Injections, pool: parallel.Pool, store: parallel.Shards) -> Table:
     """Each signal's parameters and `statistic`."""
     shards = parallel.ranges(math.ceil(injections.count / block_size(injections.case)), _BLOCKS_PER_SHARD)
-    return join_tables(list(parallel.stored_map(pool, injections, shards, folder)))
+    return join_tables(list(parallel.stored_map(pool, injections, shards, store)))

@@ -8,7 +8,7 @@ import numpy as np
 from raysearch import parallel, streams
 from raysearch.cw.case import Case
 from raysearch.cw.noise import noise
-from raysearch.formats.folder import Folder, Table, join_tables
+from raysearch.formats.folder import Table, join_tables
 from raysearch.models.base import Detector
 from raysearch.studies import thresholds
 
@@ -17,7 +17,7 @@ _MAX_REALISATION_VALUES = 2**26
 
 
 @dataclass(frozen=True)
-class Plan:
+class NoiseBands:
     """`total_band` Hz of noise, in realisations of about 1 Hz, spread evenly over the case's frequencies."""
 
     case: Case
@@ -52,8 +52,8 @@ class Plan:
         return {"statistic": np.concatenate(scores)}
 
 
-def measure(plan: Plan, pool: parallel.Pool, folder: Folder) -> np.ndarray:
+def measure(plan: NoiseBands, pool: parallel.Pool, store: parallel.Shards) -> np.ndarray:
     """The scores [realisation, window]."""
     per_shard = max(1, _SHARD_VALUES // (plan.widths * math.prod(plan.case.shape)))
-    tables = parallel.stored_map(pool, plan, parallel.ranges(plan.realisations, per_shard), folder)
+    tables = parallel.stored_map(pool, plan, parallel.ranges(plan.realisations, per_shard), store)
     return join_tables(list(tables))["statistic"].reshape(plan.realisations, -1)

@@ -10,7 +10,7 @@ from raysearch import parallel
 from raysearch.cw import catalogue
 from raysearch.cw.case import Case
 from raysearch.errors import InputError
-from raysearch.formats.folder import Folder, Table
+from raysearch.formats.folder import Table
 from raysearch.models.base import Detector
 from raysearch.studies import efficiency, injections, noise_scores, thresholds
 
@@ -20,29 +20,29 @@ ROC_FALSE_ALARMS = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3)
 
 
 @dataclass(frozen=True)
-class Study:
-    """Each method measures once and keeps its shards in `folder`, so calling it again costs little."""
+class SensitivityStudy:
+    """Each method measures once and keeps its shards in `store`, so calling it again costs little."""
 
     case: Case
     seed: int
     false_alarm: float
     noise_band: float
     pool: parallel.Pool
-    folder: Folder
+    store: parallel.Shards
 
     @property
-    def noise_plan(self) -> noise_scores.Plan:
-        return noise_scores.Plan(self.case, self.noise_band, self.seed)
+    def noise_plan(self) -> noise_scores.NoiseBands:
+        return noise_scores.NoiseBands(self.case, self.noise_band, self.seed)
 
     def noise(self, label: str = "noise") -> np.ndarray:
-        return noise_scores.measure(replace(self.noise_plan, split=f"test/{label}"), self.pool, self.folder / label)
+        return noise_scores.measure(replace(self.noise_plan, split=f"test/{label}"), self.pool, self.store / label)
 
     def threshold(self, noise: np.ndarray) -> thresholds.Threshold:
         return thresholds.from_sliding(noise, self.noise_plan.band, self.false_alarm)
 
     def signals(self, count: int, label: str = "signals", depth_factor: float = 1) -> Table:
         drawn = injections.Injections(self.case, count, self.seed, f"test/{label}", depth_factor)
-        return injections.measure(drawn, self.pool, self.folder / label)
+        return injections.measure(drawn, self.pool, self.store / label)
 
     def summary(self, noise: np.ndarray, signals: Table) -> dict[str, Any]:
         threshold = self.threshold(noise)

@@ -12,7 +12,7 @@ from raysearch.cw import geometry, prior, signals
 from raysearch.cw.case import Case
 from raysearch.cw.tracks import Params
 from raysearch.errors import RunError
-from raysearch.formats.folder import Folder, Table
+from raysearch.formats.folder import Table
 from raysearch.models.base import Detector
 from raysearch.studies import injections
 
@@ -47,11 +47,13 @@ class SkyStudy:
             )
         return math.exp(brentq(excess, low, high, xtol=0.01))
 
-    def measure(self, rho_squared: float, positions: int, count: int, pool: parallel.Pool, folder: Folder) -> Table:
+    def measure(
+        self, rho_squared: float, positions: int, count: int, pool: parallel.Pool, store: parallel.Shards
+    ) -> Table:
         """`alpha`, `delta`, `injections` and `detected` for `positions` points, evenly spread over the sky."""
         per_shard = int(np.clip(self._shard_signals // count, 1, math.ceil(positions / 16)))
         work = functools.partial(self._count, rho_squared, positions, count)
-        shards = parallel.stored_map(pool, work, parallel.ranges(positions, per_shard), folder)
+        shards = parallel.stored_map(pool, work, parallel.ranges(positions, per_shard), store)
         detected = np.concatenate([shard["detected"] for shard in shards])
         alpha, delta = even_sky(np.arange(positions), positions)
         return {"alpha": alpha, "delta": delta, "injections": np.full(positions, count), "detected": detected}

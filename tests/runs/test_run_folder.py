@@ -5,18 +5,16 @@ import shutil
 import healpy
 import numpy as np
 import pytest
-from support import TINY, config
+from support import ROOT, config
 
 import raysearch
 from raysearch.cli.main import main
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
-from raysearch.records import folder as run_folder
-from raysearch.records import tracking
-from raysearch.runs.settings import resolve_run
+from raysearch.records import locks, tracking
 from raysearch.studies.injections import Injections
 
-LOCAL = ["--engine", "local"]
+LOCAL = ["--engine", "local", "--no-tracking"]
 
 
 @pytest.fixture
@@ -28,7 +26,10 @@ def test_a_moved_run_detects_fresh_signals_at_its_stated_p_det(run):
     detector, result = raysearch.load(run), Folder(run).read_json("evaluation.json")
     windows, params = Injections(detector.case, 512, 99, "fresh").block(0)
     found = detector.score(windows, params["first_bin"]) > detector.threshold
-    assert result["p_det_low"] <= result["p_det"] <= result["p_det_high"]
+    stored = Folder(run).read_table("injections.parquet")["statistic"] > detector.threshold
+    assert result["p_det"] == pytest.approx(stored.mean())
+    binomial = 2 * 1.96 * np.sqrt(stored.var() / len(stored))
+    assert binomial < result["p_det_high"] - result["p_det_low"] < 3 * binomial  # the threshold's error adds to it
     assert found.mean() == pytest.approx(result["p_det"], abs=0.08)
     assert found.mean() > 0.3
     assert np.mean(detector.score(raysearch.noise_windows(detector.case, 2000), 432000) > detector.threshold) < 0.005
@@ -80,15 +81,8 @@ def test_other_settings_are_refused_by_name_and_change_nothing(run, tmp_path, ca
     assert before == {path: path.read_bytes() for path in before}
 
 
-def test_a_setting_that_is_newer_than_the_folder_counts_as_its_default(run):
-    (run / "settings.yaml").write_text((run / "settings.yaml").read_text().replace("transport: float32\n", ""))
-    run_folder.record(Folder(run), resolve_run(TINY))
-    with pytest.raises(InputError, match="transport was None, is now float16"):
-        run_folder.record(Folder(run), resolve_run(TINY, {"transport": "float16"}))
-
-
 def test_a_second_command_on_one_folder_is_refused(run, capsys):
-    with run_folder.claim(Folder(run), resolve_run(TINY)):
+    with locks.hold(Folder(run)):
         assert main(["evaluate", str(run), *LOCAL]) == 2
     assert "another command" in capsys.readouterr().err
 
@@ -115,14 +109,15 @@ def test_users_text_stays_text(run, tmp_path):
 
 
 def test_a_newer_format_is_refused(run):
-    (run / "run.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(InputError, match="format version 2"):
+    (run / "run.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(InputError, match="format version 3"):
         raysearch.load(run)
 
 
-def test_a_model_that_holds_code_is_not_loaded(run):
+def test_a_model_that_holds_code_is_not_loaded(tmp_path):
     import keras
 
+    run = shutil.copytree(ROOT / "tests/released/format-1/large-kernel", tmp_path / "strangers")
     keras.Sequential([keras.Input((8, 64, 4)), keras.layers.Lambda(lambda x: x)]).save(run / "model.keras")
     with pytest.raises(InputError, match="cannot load"):
         raysearch.load(run)

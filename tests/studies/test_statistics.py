@@ -7,7 +7,7 @@ from raysearch.cw.catalogue import get_case
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 from raysearch.models.base import Detector
-from raysearch.parallel import LocalPool
+from raysearch.parallel import LocalPool, Shards
 from raysearch.studies import efficiency, matched_filter, noise_scores, skymap, thresholds
 
 CASE = get_case("allsky-20-short")
@@ -26,15 +26,17 @@ def test_the_naive_rate_of_a_benchmark_window_is_the_papers():
 
 @pytest.mark.parametrize(("band", "method"), [(400, "counting"), (20, "exponential tail fit")])
 def test_the_stated_rate_holds_on_independent_noise(tmp_path, band, method):
-    plan, pool = noise_scores.Plan(CASE, band), LocalPool(lambda: LoudestColumn(CASE))
-    threshold = thresholds.from_sliding(noise_scores.measure(plan, pool, Folder(tmp_path)), plan.band, 0.01)
+    plan, pool = noise_scores.NoiseBands(CASE, band), LocalPool(lambda: LoudestColumn(CASE))
+    threshold = thresholds.from_sliding(noise_scores.measure(plan, pool, Shards(Folder(tmp_path), "")), plan.band, 0.01)
     assert threshold.method == method
     low, high = np.quantile(threshold.draws, [0.025, 0.975])
     exact = stats.chi2.ppf(0.99 ** (1 / (0.05 * CASE.segment_duration)), 32)
     assert low < exact < high
     assert high - low < 10
 
-    fresh = noise_scores.measure(noise_scores.Plan(CASE, 400, seed=1), pool, Folder(tmp_path / "fresh")).max(1)
+    fresh = noise_scores.measure(
+        noise_scores.NoiseBands(CASE, 400, seed=1), pool, Shards(Folder(tmp_path / "fresh"), "")
+    ).max(1)
     stated = thresholds.false_alarm_in(plan.band, 0.01)
     error = 3 * np.sqrt(stated / len(fresh))
     assert np.mean(fresh > high) - error < stated < np.mean(fresh > low) + error
@@ -68,7 +70,7 @@ def test_a_tail_fit_reports_its_predictions_beside_the_counts():
 
 def test_too_little_noise_is_refused_with_the_amount_needed():
     with pytest.raises(InputError, match=r"a tail fit needs 2,500 Hz, counting 100,0\d\d Hz"):
-        noise_scores.Plan(CASE, 10).check(1e-5)
+        noise_scores.NoiseBands(CASE, 10).check(1e-5)
 
 
 def test_a_crossing_is_found_within_its_interval():
@@ -116,7 +118,7 @@ def test_the_sky_map_holds_power_fixed_and_finds_the_half_way_point(tmp_path):
     study, pool = skymap.SkyStudy(CASE, 2048 + 300, 0), LocalPool(lambda: Energy(CASE))
     power = study.half_power(pool, 2048)
     assert power == pytest.approx(300, rel=0.04)
-    table = study.measure(power, 48, 200, pool, Folder(tmp_path))
+    table = study.measure(power, 48, 200, pool, Shards(Folder(tmp_path), ""))
     assert np.mean(table["detected"]) == pytest.approx(100, abs=6)
     assert np.std(table["detected"]) < 1.4 * np.sqrt(50)  # binomial: total power favours no direction
 

@@ -11,8 +11,7 @@ from pydantic import Field, NonNegativeInt, model_validator
 from raysearch import streams
 from raysearch.burst import waveforms as wf
 from raysearch.formats.folder import Folder, Table
-from raysearch.records import folder as run_folder
-from raysearch.records import report
+from raysearch.records import claims, report
 from raysearch.runs.burst import data, plots
 from raysearch.runs.burst.settings import of_trained
 from raysearch.schema import Settings
@@ -88,15 +87,11 @@ def sample(gan: Any, settings: GenerationSettings) -> Table:
     }
 
 
-class _Recorded(GenerationSettings):
-    gan: str  # fingerprint of the model
-
-
 def write(run: Folder, settings: GenerationSettings, out: Folder) -> Table:
     """Store waveforms.parquet and waveforms.png in `out`."""
     preset = of_trained(run, data.GAN).preset
     table = generate_bursts(run, **dict(settings))
-    with run_folder.claim(out, _Recorded(**dict(settings), gan=data.fingerprint(run, data.GAN))):
+    with claims.hold(out, claims.Claim("burst generate", settings, {"gan": data.fingerprint(run, data.GAN)})) as out:
         columns = {
             key: pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1]) if values.ndim > 1 else values
             for key, values in table.items()

@@ -16,10 +16,10 @@ from raysearch.burst.waveforms import RATE
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder, Table
 from raysearch.formats.strain import Strain, open_strain
-from raysearch.records import folder as run_folder
-from raysearch.records import report
+from raysearch.records import claims, locations, report
 from raysearch.runs.burst import data, plots, triggers
 from raysearch.runs.burst.settings import of_trained
+from raysearch.runs.engine import Engine
 from raysearch.schema import Settings
 
 TRIGGERS_FILE = "triggers.parquet"
@@ -27,17 +27,15 @@ SHOWN = 20  # triggers in the report
 
 
 class ScanSettings(Settings):
+    run: str = Field(description="a burst study")
+    strain: tuple[str, str] = Field(description="an H1 and an L1 file")
     slides: int = Field(100, ge=1, le=2000, description="fewer are used if the data allow no more")
     seed: NonNegativeInt = Field(0, description="accepted like everywhere else; a scan draws nothing")
 
 
-class _Recorded(ScanSettings):
-    detector: str  # fingerprints
-    strain: dict[str, str]
-
-
-def scan(run: Folder, files: Sequence[str], settings: ScanSettings, out: Folder) -> Table:
+def scan(settings: ScanSettings, out: Folder, engine: Engine) -> Table:
     """Search two GWOSC files with a run's coherent detector; write triggers.parquet and a report."""
+    run, files = locations.locate(settings.run), settings.strain
     preset = of_trained(run, data.COHERENT).preset
     strains = read_pair(files)
     start, end = max(each.start for each in strains), min(each.end for each in strains)
@@ -47,9 +45,9 @@ def scan(run: Folder, files: Sequence[str], settings: ScanSettings, out: Folder)
             grid = triggers.usable_windows(whitened)
         except InputError as error:
             raise InputError(f"{files[0]} and {files[1]}: {error}") from None
-        recorded = _Recorded(**dict(settings), detector=data.fingerprint(run, data.COHERENT), strain=fingerprints)
+        inputs = {"model": data.fingerprint(run, data.COHERENT), **fingerprints}
         bank = data.load_network(run, data.COHERENT).get_layer("bank")
-        with run_folder.claim(out, recorded):
+        with claims.hold(out, claims.Claim("burst scan", settings, inputs, movable=["run", "strain"])) as out:
             found = triggers.find_triggers(bank, whitened, grid, settings.slides)
             table = {"gps": start + found.table["time"]} | {k: v for k, v in found.table.items() if k != "time"}
             metadata = {
@@ -74,6 +72,11 @@ def scan(run: Folder, files: Sequence[str], settings: ScanSettings, out: Folder)
             ]
             report.write(out, "Burst scan", sections)
     return table
+
+
+def describe(folder: Folder) -> str:
+    table = folder.read_table(TRIGGERS_FILE)
+    return f"{report.text_table(loudest(table, 5))}\n{len(table['gps'])} triggers: {folder.location}/{TRIGGERS_FILE}"
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """Settings and presets of the burst study."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
@@ -10,8 +10,8 @@ from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 from raysearch.models.burst.settings import GanSettings
 from raysearch.models.networks import MODEL_FILE
-from raysearch.records import folder as run_folder
-from raysearch.schema import Settings
+from raysearch.records.folder import RunFolder
+from raysearch.schema import Preset, Settings
 from raysearch.training.task import TrainingSettings
 
 BLOCK = 1000  # examples that are made together
@@ -32,7 +32,7 @@ class ExampleCounts(Settings):
 
 
 class BurstSettings(Settings):
-    preset: Literal["paper", "laptop"]
+    preset: Preset
     seed: NonNegativeInt = 0
     waveforms: int = Field(100_000, ge=BLOCK, le=2_000_000, multiple_of=BLOCK, description="for the GAN")
     gan: GanSettings = GanSettings()
@@ -79,17 +79,13 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 def resolve(*given: Mapping[str, Any]) -> BurstSettings:
     """Checked settings from layers such as {"preset": "paper", "gan.width": 64} over the preset's."""
-    chosen = layers.merge({"preset": "laptop"}, *map(layers.nest, given))
-    if str(chosen["preset"]) not in PRESETS:
-        raise InputError(f"preset must be paper or laptop (got {chosen['preset']!r})")
-    return layers.resolve(BurstSettings, PRESETS[chosen["preset"]], chosen)
+    return layers.resolve_preset(BurstSettings, PRESETS.__getitem__, layers.merge(*map(layers.nest, given)))
 
 
 def of_trained(run: Folder, network: str) -> BurstSettings:
     """The settings of a burst run in which `network` has finished training."""
-    values = run_folder.read_settings(run)
-    if "gan_training" not in values:
-        raise InputError(f"{run.location} was not made by `raysearch burst train`")
-    if not (run / network).has(MODEL_FILE):
+    folder = RunFolder.at(run)
+    values = folder.settings("burst train")
+    if not folder.is_finished(f"{network}/{MODEL_FILE}"):
         raise InputError(f"{run.location} has no trained {network} network yet: repeat its command to resume it")
     return BurstSettings.parse(values)

@@ -8,8 +8,8 @@ from typing import Any
 from raysearch import parallel
 from raysearch.burst import published
 from raysearch.formats.folder import Folder, Table, join_tables
-from raysearch.records import folder as run_folder
-from raysearch.records import report, tracking
+from raysearch.records import claims, report
+from raysearch.records.folder import EVALUATION_FILE, RunFolder
 from raysearch.runs.burst import data, evaluation, generation, plots, tasks
 from raysearch.runs.burst.settings import BurstSettings
 from raysearch.runs.engine import Engine
@@ -28,14 +28,21 @@ def train(settings: BurstSettings, folder: Folder, engine: Engine) -> dict[str, 
         data.COHERENT: tasks.CoherentTask(settings, run),
         **{name: tasks.CnnTask(settings, run, mixing) for mixing, name in data.CNNS.items()},
     }
-    with run_folder.claim(folder, settings), tracking.mirror(folder):
+    with claims.hold(folder, claims.Claim("burst train", settings)) as out:
         for number, (name, task) in enumerate(stages.items(), 1):
             log.info("Network %d of %d: %s", number, len(stages), name)
-            engine.train(task, folder / name)
-        if not (folder.has(run_folder.EVALUATION_FILE) and folder.has(report.REPORT_FILE)):
+            stage = out if name == data.GAN else out.depending_on(data.fingerprint(out, data.GAN))
+            stage.train(task, engine.train, name)
+        tested = out.depending_on([data.fingerprint(out, name) for name in stages])
+        if not all(map(tested.is_current, (EVALUATION_FILE, report.REPORT_FILE))):
             log.info("Testing")
-            _test(settings, folder, engine, {name: (folder / name).read_table(HISTORY_FILE) for name in stages})
-        return folder.read_json(run_folder.EVALUATION_FILE)
+            _test(settings, tested, engine, {name: (out / name).read_table(HISTORY_FILE) for name in stages})
+        return out.read_json(EVALUATION_FILE)
+
+
+def describe(folder: Folder) -> str:
+    result = folder.read_json(EVALUATION_FILE)
+    return f"{report.text_table(efficiency_table(result))}\n{headline(result)}"
 
 
 def headline(result: Mapping[str, Any]) -> str:
@@ -86,12 +93,12 @@ def quality_table(result: Mapping[str, Any]) -> dict[str, list[Any]]:
     )
 
 
-def _test(settings: BurstSettings, folder: Folder, engine: Engine, histories: Mapping[str, Table]) -> None:
+def _test(settings: BurstSettings, folder: RunFolder, engine: Engine, histories: Mapping[str, Table]) -> None:
     with engine.pool(functools.partial(evaluation.Scorer, str(folder), settings.seed)) as pool:
-        if not folder.has(QUALITY_FILE):
+        if not folder.is_current(QUALITY_FILE):
             folder.write_json(QUALITY_FILE, next(pool.map(evaluation.measure_gan, [settings.quality.test])))
         shards = evaluation.shards(settings)
-        scores = join_tables(list(parallel.stored_map(pool, evaluation.score_shard, shards, folder / "shards")))
+        scores = join_tables(list(parallel.stored_map(pool, evaluation.score_shard, shards, folder.shards)))
         samples = dict(zip(generation.MODES, pool.map(_sample, generation.MODES), strict=True))
     quality, detectors = folder.read_json(QUALITY_FILE), evaluation.reduce(scores, settings.false_alarm)
     result = {
@@ -100,7 +107,7 @@ def _test(settings: BurstSettings, folder: Folder, engine: Engine, histories: Ma
         **evaluation.headline(detectors),
     }
     result |= {"gan": quality["summary"], "detectors": detectors}
-    folder.write_json(run_folder.EVALUATION_FILE, result)
+    folder.write_json(EVALUATION_FILE, result)
 
     mixed = join_tables([samples[mixing] for mixing in data.CNNS])
     sections = [

@@ -15,7 +15,7 @@ from raysearch.search.settings import SearchSettings
 NOISE_BAND = 1.0  # Hz, in the middle of a wider band, from which the weights come
 
 
-def like(patterns: Sequence[str], band: str | None, given: Mapping[str, Any]) -> layers.Layer:
+def like(patterns: str | Sequence[str], band: Any, given: Mapping[str, Any]) -> layers.Layer:
     """A layer of settings, to go below `given`, whose case has the observation of these files.
 
     The prior is all-sky, or that of a case named in `given`. Its depth is scaled to the amount of data.

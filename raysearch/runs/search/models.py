@@ -29,7 +29,11 @@ class TrainedModel:
     def __call__(self, data: Case) -> Detector:
         """The run's detector, told of the data's gaps and weights."""
         case = self.settings.case.replace(weights=data.weights)
-        return self.settings.model.detector(case, _network(str(self.folder), self.settings))
+        return self.settings.model.detector(case, self._network)
+
+    @functools.cached_property
+    def _network(self) -> Any:
+        return self.settings.model.load_for(self.settings.case, self.folder)
 
     def check(self, channels: Sequence[Channel], band: tuple[float, float] | None) -> None:
         """Refuse data for which the run was not trained, naming every difference."""
@@ -53,8 +57,3 @@ class TrainedModel:
                 f"{self.folder.location} was trained for {'; and for '.join(differences)}. "
                 "Leave out --run, or train a model with `raysearch train --like`"
             )
-
-
-@functools.lru_cache(1)
-def _network(folder: str, settings: RunSettings) -> Any:
-    return settings.model.load(Folder(folder))

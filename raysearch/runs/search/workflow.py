@@ -1,7 +1,6 @@
 """A search, from settings to files. Everything that can be refused is refused before anything is written."""
 
 import functools
-import hashlib
 import logging
 import tempfile
 import time
@@ -10,19 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from raysearch import fingerprints
 from raysearch.cw.case import DAY
 from raysearch.data import conversion, dataset, inputs
 from raysearch.errors import InputError
 from raysearch.formats import lists
 from raysearch.formats.folder import Folder, join_tables
 from raysearch.models.cascade.settings import CascadeSettings
-from raysearch.records import folder as run_folder
-from raysearch.records import tracking
+from raysearch.records import claims, locations, report
 from raysearch.runs import trained
 from raysearch.runs.engine import Engine
 from raysearch.runs.search import summary, tables
 from raysearch.runs.search.models import TrainedModel
-from raysearch.schema import Settings
 from raysearch.search import layout
 from raysearch.search.settings import SearchSettings
 from raysearch.search.study import Study
@@ -31,16 +29,8 @@ from raysearch.search.worker import Job, Searcher
 log = logging.getLogger(__name__)
 
 SUMMARY_FILE = "search.json"
+_ROWS_PRINTED = 5
 _PATHS = {"sfts", "run", "segments", "timestamps", "spectra", "lines"}
-
-
-class _Identity(Settings):
-    """All that the shards depend on. Files count by their content, so they may move between attempts."""
-
-    search: dict[str, Any]
-    data_sha256: str
-    lists_sha256: str
-    model_sha256: str | None
 
 
 def search(settings: SearchSettings, out: Folder, engine: Engine) -> dict[str, Any]:
@@ -49,10 +39,10 @@ def search(settings: SearchSettings, out: Folder, engine: Engine) -> dict[str, A
         began = time.process_time()
         job = prepare(settings, Path(scratch))
         checking = time.process_time() - began
-        with run_folder.claim(out, _identity(settings, job)), tracking.mirror(out):
+        with claims.hold(out, _claim(settings, job)) as out:
             gpu = isinstance(job.detector, TrainedModel) and job.detector.settings.model.wants_gpu
             with engine.pool(functools.partial(Searcher, job), gpu) as pool:
-                study = Study(job, pool, out / "shards")
+                study = Study(job, pool, out.shards)
                 log.info("Searching %s; results go to %s", _describe(study), out.location)
                 findings = study.search(settings.noise_windows)
                 limits = study.upper_limits(findings, settings.injections)
@@ -70,7 +60,7 @@ def prepare(settings: SearchSettings, scratch: Path) -> Job:
     channels = inputs.open_channels(settings, scratch)
     detector: Any
     if settings.run:
-        detector = TrainedModel(run_folder.locate(settings.run))
+        detector = TrainedModel(locations.locate(settings.run))
         detector.check(channels, settings.band)
         case = detector.settings.case
         stretches = [case.replace(weights=None, window_band=case.band)]
@@ -94,14 +84,20 @@ def prepare(settings: SearchSettings, scratch: Path) -> Job:
     return Job(channels, cells, detector, settings.seed, settings.veto, lines, spectra)
 
 
-def _identity(settings: SearchSettings, job: Job) -> _Identity:
-    listed = [*(job.lines or {}).items(), *sorted(job.spectra.items())]
-    return _Identity(
-        search=settings.model_dump(mode="json", exclude=_PATHS),
-        data_sha256=dataset.fingerprint(job.channels),
-        lists_sha256=hashlib.sha256(repr([(key, values.tolist()) for key, values in listed]).encode()).hexdigest(),
-        model_sha256=trained.model_sha256(job.detector.folder) if isinstance(job.detector, TrainedModel) else None,
-    )
+def describe(folder: Folder) -> str:
+    """The loudest candidates and the headline, for the terminal."""
+    loudest = summary.shown(folder.read_table("candidates.parquet"), _ROWS_PRINTED)
+    return f"{report.text_table(loudest)}\n{summary.headline(folder.read_json(SUMMARY_FILE))}"
+
+
+def _claim(settings: SearchSettings, job: Job) -> claims.Claim:
+    """Files count by their content, so they may move between attempts."""
+    inputs = {
+        "data": dataset.fingerprint(job.channels),
+        "lists": fingerprints.of([job.lines, job.spectra]),
+        "model": trained.model_sha256(job.detector.folder) if isinstance(job.detector, TrainedModel) else None,
+    }
+    return claims.Claim("search", settings, inputs, movable=_PATHS)
 
 
 def _describe(study: Study) -> str:

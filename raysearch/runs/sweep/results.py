@@ -10,7 +10,7 @@ from raysearch.formats.folder import Folder
 from raysearch.records import report
 from raysearch.records.report import Section
 from raysearch.runs import run_report
-from raysearch.runs.sweep.search import METRIC, Trial
+from raysearch.runs.sweep.search import METRIC, TRAINED, Trial
 
 Row = dict[str, Any]
 _ENDS = ("", "_low", "_high")
@@ -35,7 +35,7 @@ def row(trial: Trial) -> Row:
         run = trial.task.settings
         values["segment_duration"], values["bank_size"] = run.case.segment_duration, run.bank_size
         values["kernel_widths"] = list(run.model.stem_widths(run.case))
-    best, history = trial.best if values["status"] in ("finished", "stopped") else {}, trial.history
+    best, history = trial.best if values["status"] in TRAINED else {}, trial.history
     values |= {f"p_det{end}": best.get(METRIC + end) for end in _ENDS}
     values |= {f"train_p_det{end}": best.get(f"train_p_det{end}") for end in _ENDS}
     return values | {"epochs": len(history.get("epoch", ())), "seconds": float(history.get("seconds", [0])[-1])}
@@ -46,6 +46,11 @@ def columns(rows: Sequence[Row]) -> dict[str, list[Any]]:
     table = {key: [each[key] for each in rows] for key in rows[0]}
     mixed = [key for key, values in table.items() if len({isinstance(v, str) for v in values if v is not None}) > 1]
     return table | {key: [str(value) for value in table[key]] for key in mixed}
+
+
+def winner(rows: Sequence[Row]) -> Row | None:
+    """Only a trial that trained to its end can win."""
+    return max((each for each in rows if each["status"] == "finished"), key=lambda each: each["p_det"], default=None)
 
 
 def verdict(winner: Row, rows: Sequence[Row]) -> str:

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import optuna
 
-from raysearch import streams
+from raysearch import errors, streams
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder, Table
 from raysearch.models.networks import MODEL_FILE
-from raysearch.records import folder as run_folder
+from raysearch.records import claims
+from raysearch.records.folder import RunFolder
+from raysearch.runs import workflows
 from raysearch.runs.sweep.settings import Point, Range, SweepSettings
 from raysearch.runs.window_task import WindowTask
 from raysearch.training.loop import HISTORY_FILE, STOP_FILE
@@ -21,6 +23,7 @@ from raysearch.training.task import Task
 log = logging.getLogger(__name__)
 
 METRIC = "val_p_det"
+TRAINED = ("finished", "stopped")
 _FAILURE_FILE = ".failure.json"
 _PROPOSALS = 500  # without a new, possible point before the space counts as exhausted
 
@@ -47,7 +50,10 @@ class Trial:
     @property
     def outcome(self) -> dict[str, str]:
         """`status` is finished, stopped, failed, rejected or unfinished; `cause` explains a failure."""
-        return self.folder.read_json("outcome.json") if self.folder.has("outcome.json") else {"status": "unfinished"}
+        unfinished = {"status": "unfinished"}
+        outcome = self.folder.read_json("outcome.json") if self.folder.has("outcome.json") else unfinished
+        lost = outcome["status"] in TRAINED and not self.folder.has(MODEL_FILE)
+        return unfinished if lost else outcome
 
     def end(self, status: str, cause: str = "") -> None:
         self.folder.write_json("outcome.json", {"status": status, "cause": cause})
@@ -62,10 +68,15 @@ class Trial:
         history = self.history
         return {key: column[history["best"]][0].item() for key, column in history.items()}
 
+    def begin(self) -> None:
+        """Record its settings, or check that its folder holds this trial and has not been changed."""
+        claims.begin(self.folder, workflows.training_claim(self.task.settings))
+
     def attempt(self, train: Callable[[Task, Folder], None]) -> None:
         """Train, noting a failure instead of raising it. It counts only once the driver closes the trial."""
         try:
-            train(self.task, self.folder)
+            with errors.interruptible():
+                RunFolder(self.folder).for_job("train").train(self.task, train)
         except Exception as error:
             self.folder.write_json(_FAILURE_FILE, str(error) or type(error).__name__)
 
@@ -77,6 +88,9 @@ class Search:
         self.trials = [
             Trial(place, settings, place.read_json("point.json")) for place in stored if place.has("point.json")
         ]
+        for trial in self.trials:
+            if trial.outcome["status"] != "rejected":
+                trial.begin()
         self._resumed = [trial for trial in self.trials if trial.outcome["status"] == "unfinished"]
         self._distributions = {key: _distribution(axis) for key, axis in settings.space.items()}
         self._seed = settings.trial({}).seed
@@ -94,6 +108,7 @@ class Search:
                 continue
             try:
                 check(trial.task)
+                workflows.training_claim(trial.task.settings)
             except InputError as error:
                 trial.end("rejected", str(error))
                 log.info("Trial %s rejected: %s", trial.folder.name, error)
@@ -102,6 +117,10 @@ class Search:
             if trial.outcome["status"] != "rejected":
                 return self._start(trial)
         return None
+
+    @property
+    def is_over(self) -> bool:
+        return not self._resumed and self.folder.has("best.yaml")
 
     def close(self, trial: Trial) -> None:
         """Record how a trial ended."""
@@ -114,7 +133,7 @@ class Search:
         log.info("Trial %s %s: %s", trial.folder.name, trial.outcome["status"], detail)
 
     def _start(self, trial: Trial) -> Trial:
-        run_folder.record(trial.folder, trial.task.settings)
+        trial.begin()
         log.info("Trial %s starts: %s", trial.folder.name, ", ".join(f"{k}={v}" for k, v in trial.point.items()))
         return trial
 
@@ -135,7 +154,7 @@ class Search:
             orders = {key: streams.generator(self._seed, f"sweep/{key}").permutation(n) for key, n in lists.items()}
             study.enqueue_trial({key: int(np.take(order, index, mode="wrap")) for key, order in orders.items()})
         for trial in () if attempt else self.trials:
-            if trial.outcome["status"] in ("finished", "stopped"):
+            if trial.outcome["status"] in TRAINED:
                 known = {"params": trial.choices, "distributions": self._distributions, "value": trial.best[METRIC]}
                 study.add_trial(optuna.trial.create_trial(**known))
         return study.ask(self._distributions).params

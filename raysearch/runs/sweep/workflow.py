@@ -4,37 +4,44 @@ from typing import Any
 
 from raysearch import layers
 from raysearch.errors import RunError
-from raysearch.formats import yaml_files
 from raysearch.formats.folder import Folder
-from raysearch.records import folder as run_folder
-from raysearch.records import tracking
-from raysearch.runs import workflows
+from raysearch.models import functions
+from raysearch.records import claims, report
+from raysearch.records.folder import EVALUATION_FILE
+from raysearch.runs import run_report, workflows
 from raysearch.runs.engine import Engine
 from raysearch.runs.sweep import results
 from raysearch.runs.sweep.search import Search
 from raysearch.runs.sweep.settings import SweepSettings
 
+TRIALS_FILE = "trials.parquet"
 
-def sweep(
-    settings: SweepSettings, folder: Folder, engine: Engine
-) -> tuple[list[results.Row], results.Row, dict[str, Any]]:
-    """Run or resume a sweep. Returns the trials' rows, the winner's, and the winner's evaluation."""
-    with run_folder.claim(folder, settings), tracking.mirror(folder):
+
+def sweep(settings: SweepSettings, folder: Folder, engine: Engine) -> dict[str, Any]:
+    """Run or resume a sweep. Returns the winner's evaluation."""
+    with claims.hold(folder, claims.Claim("sweep", settings)) as folder:
         search = Search(settings, folder)
-        if not folder.has("best.yaml"):
+        if not search.is_over:
             engine.tune(search)
         rows = [results.row(trial) for trial in search.trials]
-        folder.write_table("trials.parquet", results.columns(rows))
-        finished = [row for row in rows if row["status"] == "finished"]
-        if not finished:
+        folder.write_table(TRIALS_FILE, results.columns(rows))
+        if (winner := results.winner(rows)) is None:
             raise RunError(f"no trial finished; the last was {rows[-1]['status']}: {rows[-1]['cause']}")
-        winner = max(finished, key=lambda row: row["p_det"])
         trial = search.trials[rows.index(winner)]
-        best = layers.merge({"case": settings.budget["case"]}, settings.layer(trial.point))
-        folder.write_bytes("best.yaml", yaml_files.dump(best))
-        run_folder.record(folder / "best", trial.task.settings)
-        workflows.copy_model(trial.folder, folder / "best")
-        tested = workflows.measure(folder / "best", engine)
-        folder.write_json(run_folder.EVALUATION_FILE, tested)
+        folder.write_yaml("best.yaml", layers.merge({"case": settings.budget["case"]}, settings.layer(trial.point)))
+        best = claims.begin(folder / "best", workflows.copy_claim(trial.folder, folder / "best", trial.task.settings))
+        workflows.copy_model(trial.folder, best)
+        tested = workflows.measure(best, engine)
+        folder.write_json(EVALUATION_FILE, tested)
         results.write_report(folder, list(settings.space), rows, winner, tested)
-    return rows, winner, tested
+    return tested
+
+
+def describe(folder: Folder) -> str:
+    rows, tested = folder.read_arrow(TRIALS_FILE).to_pylist(), folder.read_json(EVALUATION_FILE)
+    lines = [report.text_table(results.table(rows))]
+    if winner := results.winner(rows):
+        again = f" --model {tested['model']}" if functions.is_function(tested["model"]) else ""
+        lines += [results.verdict(winner, rows), run_report.headline(tested)]
+        lines.append(f"Train the winner: raysearch train --config {folder.location}/best.yaml{again}")
+    return "\n".join(lines)
