@@ -1,8 +1,9 @@
-"""SFTs of any length to whitened segments, coherently: back to a time series, and forward again."""
+"""SFTs of any length to a whitened series or segments, coherently: back to a time series, and forward again."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy.fft
@@ -12,7 +13,7 @@ from raysearch.cw import noise, series
 from raysearch.cw.case import Case
 from raysearch.cw.observation import Stretch
 from raysearch.data import floor, loud
-from raysearch.data.dataset import NEARLY_RECTANGULAR, Channel
+from raysearch.data.dataset import NEARLY_RECTANGULAR, SftSet
 
 LEAKAGE_BINS = 32  # of an SFT, kept on either side; they hold all but 0.3 % of a signal's power
 NOISE_BINS = 512  # read on either side to estimate the noise, where the files have them
@@ -36,24 +37,32 @@ class Whitened:
         return self.values[:, first_bin - self.first_bin :][:, :bins]
 
 
+class WhitenedSeries(NamedTuple):
+    """One detector's heterodyned band: noise of unit variance in either part, plus the signal whitened by `sn`."""
+
+    values: np.ndarray  # complex64 [sample]; zero in gaps
+    sn: np.ndarray  # [sample] single-sided noise density in strain² per Hz; infinite in gaps
+    gain: np.ndarray  # [n], about 1: the factor of a signal at n even steps from one end of the band to the other
+
+
 @dataclass(frozen=True)
 class _Spectra:
     """One detector's whitened SFTs."""
 
-    channel: Channel
+    sfts: SftSet
     bins: range
     values: np.ndarray  # complex [sft, bin], of unit variance in either part
     sn: np.ndarray  # [sft] single-sided noise density, in UNIT² per Hz
     shape: np.ndarray  # [bin] its factor along frequency
 
 
-def margin(channel: Channel, bins: int = NOISE_BINS) -> float:
+def margin(sfts: SftSet, bins: int = NOISE_BINS) -> float:
     """Hz read beyond either end of a band."""
-    return min(bins / channel.duration, MAX_MARGIN)
+    return min(bins / sfts.duration, MAX_MARGIN)
 
 
 def whiten(
-    channels: Sequence[Channel],
+    sets: Sequence[SftSet],
     case: Case,
     bins: range,
     rng: np.random.Generator,
@@ -64,8 +73,8 @@ def whiten(
     Windows may reach past the band that the files have. There, `rng` supplies noise.
     """
     low, high = bins.start / case.segment_duration, bins.stop / case.segment_duration
-    case, spectra, reference = _read_all(channels, case, low, high, known_spectra or {})
-    whole = {name: _joined(each, case, bins) for name, each in spectra.items()}
+    case, spectra, reference = _read_all(sets, case, low, high, known_spectra or {})
+    whole = {name: _joined_for_segments(each, case, bins) for name, each in spectra.items()}
     values = np.zeros((case.segments, len(bins), len(case.detectors)), np.complex64)
     gain = np.ones(values.shape[1:], np.float32)
     lines: list[tuple[float, float, str]] = []
@@ -75,7 +84,7 @@ def whiten(
         zones = loud.lines(whole[name], [each for other, each in whole.items() if other != name])
         lines += [(*zone, name) for zone in zones]
         segments = _to_segments(loud.clipped(whole[name], zones), case, bins)
-        place = np.array(bins) / case.segment_duration * own.channel.duration
+        place = np.array(bins) / case.segment_duration * own.sfts.duration
         if (missing := (place < own.bins.start - 0.5) | (place > own.bins.stop - 0.5)).any():
             segments += missing * series.as_complex(noise.noise(case, rng, 1, len(bins))[0])[..., index]
         excess = floor.broad_excess(segments, present, 2 * case.bins, count_leakage=bool(zones))
@@ -84,21 +93,58 @@ def whiten(
     return Whitened(case, bins.start, values.view(np.float32), gain.repeat(2, 1), math.sqrt(reference) * UNIT, lines)
 
 
-def weighted(channels: Sequence[Channel], case: Case, low: float, high: float) -> Case:
+def whitened_series(
+    sfts: SftSet,
+    start: float,
+    samples: int,
+    interval: float,
+    low: float,
+    rng: np.random.Generator,
+    known_spectrum: np.ndarray | None = None,
+    signal_band: float = 0.0,
+) -> WhitenedSeries | None:
+    """The band from `low` to `low + 1 / interval` Hz at the times t = `start + j * interval`; None if it has no data.
+
+    It is heterodyned by exp(-2πi low (t - start)). Where the files lack a frequency, `rng` supplies noise.
+    Signals that sweep up to `signal_band` Hz in this time do not raise the noise estimate.
+    """
+    span, high = samples * interval, low + 1 / interval
+    sfts = sfts.only((sfts.starts < start + span) & (sfts.starts + sfts.duration > start))
+    beyond = margin(sfts, max(LEAKAGE_BINS + 1, NOISE_BINS - round(sfts.duration / interval / 2)))
+    if not (spectra := _read(sfts, low, high, beyond, signal_band, known_spectrum)):
+        return None
+    extra = math.ceil(margin(sfts, LEAKAGE_BINS) * span)
+    whole = _joined(spectra, start, span, scipy.fft.next_fast_len(samples + 2 * extra), low - extra / span)
+    transform, freq = whole.values[extra : extra + samples], whole.freq[extra : extra + samples]
+
+    sn = np.full(samples, np.inf)
+    edges = np.ceil((_spans(spectra.sfts) - start) / interval - 1e-9).clip(0, samples).astype(int)
+    for first, stop, own in zip(*edges.tolist(), spectra.sn * UNIT**2, strict=True):
+        sn[first:stop] = own
+    present, place = np.isfinite(sn), freq * sfts.duration
+    if (missing := (place < spectra.bins.start - 0.5) | (place > spectra.bins.stop - 0.5)).any():
+        filler = rng.standard_normal(2 * samples).view(complex) * present
+        transform[missing] += scipy.fft.fft(filler, norm="ortho")[missing]
+    values = scipy.fft.ifft(transform.astype(np.complex64), norm="ortho") * present
+    steps = np.linspace(low, high, math.ceil(sfts.duration / interval) + 1) * sfts.duration
+    return WhitenedSeries(values, sn, np.interp(steps, spectra.bins, spectra.shape) ** -0.5)
+
+
+def weighted(sets: Sequence[SftSet], case: Case, low: float, high: float) -> Case:
     """The case with the gaps of the data, and the weights of their noise between `low` and `high` Hz."""
-    return _read_all(channels, case, low, high, {})[0]
+    return _read_all(sets, case, low, high, {})[0]
 
 
-def echo_level(channels: Sequence[Channel], case: Case, bins: range, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def echo_level(sets: Sequence[SftSet], case: Case, bins: range, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """The share of a signal's power, between `low` and `high` Hz, that can reappear elsewhere among `bins`.
 
     The nearer it lies to the last SFT bin that was used, the less smoothly its SFTs join.
     """
     room = np.full(len(low), np.inf)  # in bins of an SFT
-    for channel in channels:
-        first = max(channel.band[0], bins.start / case.segment_duration - margin(channel, LEAKAGE_BINS))
-        last = min(channel.band[1], bins.stop / case.segment_duration + margin(channel, LEAKAGE_BINS))
-        room = np.minimum(room, np.minimum(low - first, last - high) * channel.duration)
+    for sfts in sets:
+        first = max(sfts.band[0], bins.start / case.segment_duration - margin(sfts, LEAKAGE_BINS))
+        last = min(sfts.band[1], bins.stop / case.segment_duration + margin(sfts, LEAKAGE_BINS))
+        room = np.minimum(room, np.minimum(low - first, last - high) * sfts.duration)
     return (0.3 / np.maximum(room, 2)) ** 2
 
 
@@ -113,53 +159,59 @@ def duty(case: Case, parts: int = 1) -> np.ndarray:
 
 
 def _read_all(
-    channels: Sequence[Channel], case: Case, low: float, high: float, known: Mapping[str, np.ndarray]
+    sets: Sequence[SftSet], case: Case, low: float, high: float, known: Mapping[str, np.ndarray]
 ) -> tuple[Case, dict[str, _Spectra], float]:
     """The case with weights, the SFTs by detector, and the noise density that has weight 1."""
-    found = [_read(channel, case, low, high, known.get(channel.detector)) for channel in channels]
-    spectra = {each.channel.detector: each for each in found if each}
-    seconds = sum(each.channel.duration * len(each.sn) for each in spectra.values())
-    reference = seconds / sum((each.channel.duration / each.sn).sum() for each in spectra.values()) if spectra else 1
+    found = [_read(sfts, low, high, margin(sfts), case.band / 2, known.get(sfts.detector)) for sfts in sets]
+    spectra = {each.sfts.detector: each for each in found if each}
+    seconds = sum(each.sfts.duration * len(each.sn) for each in spectra.values())
+    reference = seconds / sum((each.sfts.duration / each.sn).sum() for each in spectra.values()) if spectra else 1
     weights = [_weights(spectra[name], case, reference) if name in spectra else [] for name in case.detectors]
     return case.replace(weights=[rows or [(0, case.span, 0)] for rows in weights]), spectra, reference
 
 
-def _read(channel: Channel, case: Case, low: float, high: float, known: np.ndarray | None) -> _Spectra | None:
-    """None if the detector has no data here. An SFT of zeros is a gap."""
-    bins = channel.bins_within(low - margin(channel), high + margin(channel))
-    values = channel.load(bins).astype(complex) / UNIT
+def _read(
+    sfts: SftSet, low: float, high: float, beyond: float, signal_band: float, known: np.ndarray | None
+) -> _Spectra | None:
+    """The band, and `beyond` Hz on either side. None if the detector has no data here. An SFT of zeros is a gap."""
+    bins = sfts.bins_within(low - beyond, high + beyond)
+    values = sfts.load(bins)
     present = values.any(1)
     if not present.any():
         return None
-    channel, values, freq = channel.only(present), values[present], np.array(bins) / channel.duration
+    sfts, freq = sfts.only(present), np.array(bins) / sfts.duration
     expected = np.ones(len(bins)) if known is None else np.interp(freq, *known.T) / known[:, 1].min()
-    values /= expected
-    level, shape = floor.estimate(values, channel.starts, channel.duration, channel.taper, case.band / 2)
-    values *= np.sqrt(2 / level)[:, None] / np.sqrt(shape)
+    values = values[present] * (1 / (UNIT * expected))
+    level, shape = floor.estimate(values, sfts.starts, sfts.duration, sfts.taper, signal_band)
+    values *= np.outer(np.sqrt(2 / level), shape**-0.5)
     shape = shape * expected**2
     typical = np.median(np.interp(np.linspace(low, high, 101), freq, shape))
-    return _Spectra(channel, bins, values, 2 * level * typical / channel.duration, shape / typical)
+    return _Spectra(sfts, bins, values, 2 * level / sfts.trust * typical / sfts.duration, shape / typical)
 
 
-def _taper(channel: Channel, seconds: np.ndarray) -> np.ndarray:
+def _taper(sfts: SftSet, seconds: np.ndarray) -> np.ndarray:
     """The window at `seconds` after an SFT's start, and zero outside it."""
-    from_edge = np.minimum(seconds, channel.duration - 1e-6 - seconds) + 1e-7
-    if channel.taper <= NEARLY_RECTANGULAR:
+    from_edge = np.minimum(seconds, sfts.duration - 1e-6 - seconds) + 1e-7
+    if sfts.taper <= NEARLY_RECTANGULAR:
         return (from_edge > 0).astype(float)
-    return np.sin(np.pi / 2 * np.clip(from_edge / (channel.taper * channel.duration / 2), 0, 1)) ** 2
+    return np.sin(np.pi / 2 * np.clip(from_edge / (sfts.taper * sfts.duration / 2), 0, 1)) ** 2
+
+
+def _spans(sfts: SftSet) -> np.ndarray:
+    """GPS [(start, end), sft]. Each holds until the middle of its overlap with the next, or until its window fades."""
+    faded = 0.0
+    if sfts.taper > NEARLY_RECTANGULAR:
+        faded = sfts.taper * sfts.duration / math.pi * math.asin(LEAST_COVER**0.25)
+    starts = sfts.starts + faded
+    ends = starts + sfts.duration - 2 * faded
+    middles = (ends[:-1] + starts[1:]) / 2
+    starts[1:], ends[:-1] = np.maximum(starts[1:], middles), np.minimum(ends[:-1], middles)
+    return np.array([starts, ends])
 
 
 def _weights(spectra: _Spectra, case: Case, reference: float) -> list[Stretch]:
-    """Each SFT's weight holds until the middle of its overlap with the next, or until its window fades."""
-    channel = spectra.channel
-    faded = 0.0
-    if channel.taper > NEARLY_RECTANGULAR:
-        faded = channel.taper * channel.duration / math.pi * math.asin(LEAST_COVER**0.25)
-    starts = channel.starts - case.start + faded
-    ends = starts + channel.duration - 2 * faded
-    middles = (ends[:-1] + starts[1:]) / 2
-    starts[1:], ends[:-1] = np.maximum(starts[1:], middles), np.minimum(ends[:-1], middles)
-    edges = np.clip([starts, ends], 0, case.span).round(3).tolist()
+    """Rows of (start, end, weight), in which neighbours of equal weight are joined."""
+    edges = np.clip(_spans(spectra.sfts) - case.start, 0, case.span).round(3).tolist()
     rows: list[Stretch] = []
     for start, end, weight in zip(*edges, np.sqrt(reference / spectra.sn), strict=True):
         weight = float(f"{weight:.3g}")
@@ -170,36 +222,57 @@ def _weights(spectra: _Spectra, case: Case, reference: float) -> list[Stretch]:
     return rows
 
 
-def _joined(spectra: _Spectra, case: Case, bins: range) -> loud.Spectrum:
-    """All SFTs as one transform. Overlapping SFTs are added and divided by their windows, which undoes both."""
+def _joined_for_segments(spectra: _Spectra, case: Case, bins: range) -> loud.Spectrum:
+    extra = math.ceil(margin(spectra.sfts, LEAKAGE_BINS) * case.segment_duration)
+    total = case.segments * scipy.fft.next_fast_len(len(bins) + 2 * extra)
+    return _joined(spectra, case.start, case.span, total, (bins.start - extra) / case.segment_duration)
 
-    channel, extra = spectra.channel, math.ceil(margin(spectra.channel, LEAKAGE_BINS) * case.segment_duration)
-    width = scipy.fft.next_fast_len(len(bins) + 2 * extra)
-    heterodyne, interval = (bins.start - extra) / case.segment_duration, case.segment_duration / width
-    lowest = max(spectra.bins.start, math.ceil(heterodyne * channel.duration))
-    stop = min(spectra.bins.stop, math.ceil((heterodyne + 1 / interval) * channel.duration))
-    values = spectra.values[:, lowest - spectra.bins.start : stop - spectra.bins.start]
 
-    # Each SFT's Fourier series, summed at the common sample times that fall within it.
-    starts, samples = channel.starts - case.start, math.ceil(channel.duration / interval) + 1
-    places = np.ceil(starts / interval - 1e-9).astype(int)[:, None] + np.arange(samples)
-    seconds = places * interval - starts[:, None]
-    shifted = values * np.exp(2j * np.pi * seconds[:, :1] * np.arange(stop - lowest) / channel.duration)
-    pieces = CZT(stop - lowest, samples, np.exp(2j * np.pi * interval / channel.duration))(shifted)
-    cycles = (lowest / channel.duration - heterodyne) * seconds - (heterodyne * starts % 1)[:, None]
-    window = _taper(channel, seconds)
-    mean_square = 1 - 5 / 8 * channel.taper if channel.taper > NEARLY_RECTANGULAR else 1
-    pieces *= window * np.exp(2j * np.pi * cycles) * math.sqrt(mean_square * interval / channel.duration)
+def _joined(spectra: _Spectra, start: float, span: float, total: int, heterodyne: float) -> loud.Spectrum:
+    """All SFTs as one transform of `total` samples, from `heterodyne` Hz up.
 
-    total = case.segments * width
-    inside = (places >= 0) & (places < total)
-    real, imaginary, cover = (
-        np.bincount(places[inside], part[inside], total) for part in (pieces.real, pieces.imag, window**2)
-    )
-    joined = (real + 1j * imaginary) * (cover >= LEAST_COVER) / np.maximum(cover, LEAST_COVER)
-    band = lowest / channel.duration, stop / channel.duration
-    whole = loud.Spectrum(scipy.fft.fft(joined, norm="ortho"), heterodyne + np.arange(total) / case.span, band)
-    return loud.without_clicks(whole, margin(channel, LEAKAGE_BINS))
+    Overlapping SFTs are added and divided by their windows, which undoes both.
+    """
+    sfts, interval = spectra.sfts, span / total
+    lowest = max(spectra.bins.start, math.ceil(heterodyne * sfts.duration))
+    stop = max(lowest, min(spectra.bins.stop, math.ceil((heterodyne + 1 / interval) * sfts.duration)))
+    series, cover = np.zeros(total, complex), np.zeros(total)
+    if stop > lowest:
+        values = spectra.values[:, lowest - spectra.bins.start : stop - spectra.bins.start]
+        firsts, pieces, windows = _to_time(sfts, values, lowest, start, interval, heterodyne)
+        for first, piece, window in zip(firsts.tolist(), pieces, windows, strict=True):
+            inside = slice(max(0, -first), max(0, total - first))
+            place = slice(max(0, first), max(0, first + len(piece)))
+            series[place] += piece[inside]
+            cover[place] += window[inside] ** 2
+    series *= (cover >= LEAST_COVER) / np.maximum(cover, LEAST_COVER)
+    band = lowest / sfts.duration, stop / sfts.duration
+    transform = scipy.fft.fft(series, norm="ortho", overwrite_x=True)
+    whole = loud.Spectrum(transform, heterodyne + np.arange(total) / span, band)
+    return loud.without_clicks(whole, margin(sfts, LEAKAGE_BINS))
+
+
+def _to_time(
+    sfts: SftSet, values: np.ndarray, lowest: int, start: float, interval: float, heterodyne: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each SFT's Fourier series from bin `lowest`, at the times `start + j * interval` that fall within it.
+
+    Returns each one's first j, the series [sft, sample] times its window once more, and the window [sft, sample].
+    """
+    starts, bins = sfts.starts - start, np.arange(values.shape[1])
+    firsts = np.ceil(starts / interval - 1e-9).astype(int)
+    delays = firsts * interval - starts  # s from each SFT's start to its first sample
+    steps = interval * np.arange(math.ceil(sfts.duration / interval) + 1)
+    angles = np.outer(2 * np.pi * delays / sfts.duration, bins).astype(np.float32)  # under 2π, so float32 will do
+    transform = CZT(len(bins), len(steps), np.exp(2j * np.pi * interval / sfts.duration))
+    pieces = transform(values * (np.cos(angles) + 1j * np.sin(angles)))
+
+    offset = lowest / sfts.duration - heterodyne  # Hz
+    mean_square = 1 - 5 / 8 * sfts.taper if sfts.taper > NEARLY_RECTANGULAR else 1  # of a Tukey window
+    pieces *= np.exp(2j * np.pi * (offset * delays - heterodyne * starts % 1))[:, None]
+    pieces *= np.exp(2j * np.pi * offset * steps) * math.sqrt(mean_square * interval / sfts.duration)
+    windows = _taper(sfts, delays[:, None] + steps)
+    return firsts, pieces * windows, windows
 
 
 def _to_segments(whole: loud.Spectrum, case: Case, bins: range) -> np.ndarray:

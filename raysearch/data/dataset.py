@@ -1,29 +1,29 @@
 """Users' SFT files, sorted by detector and checked against each other."""
 
-import glob
 import hashlib
 import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import Self
 
 import numpy as np
 
-from raysearch import parallel
+from raysearch.data.left_out import LeftOut, Reason
 from raysearch.errors import InputError
-from raysearch.formats import sfts
 from raysearch.formats.sfts import SftFile
 
 DETECTORS = ("H1", "L1", "V1")
-NEARLY_RECTANGULAR = 0.02  # a Tukey parameter up to which the taper is ignored
+NEARLY_RECTANGULAR = (
+    0.02  # a Tukey parameter up to which the taper is ignored, which moves a signal's amplitude by under 0.5 %
+)
 SAME_TIME = 1e-3  # s
-_VALUES_AT_ONCE = 2**22
+MOST_OVERLAPS = 0.1  # of the SFTs; more point to a wrong window, or to two sets of SFTs in one folder
 
 
 @dataclass(frozen=True)
-class Channel:
-    """One detector's SFTs. Several files may each hold a part of an SFT's band."""
+class SftSet:
+    """One detector's SFTs. Several files may each hold a part of an SFT's band. It holds only where the values are."""
 
     detector: str
     duration: float  # s
@@ -31,6 +31,9 @@ class Channel:
     starts: np.ndarray  # [sft] GPS s, rising
     bins: range  # that every SFT has
     files: tuple[SftFile, ...]
+    trust: np.ndarray  # [sft] the share of its inverse noise power that counts as sensitivity; see screening
+    holes: tuple[tuple[range, np.ndarray], ...] = ()  # bins, and the starts of the SFTs that are unusable there
+    left_out: tuple[LeftOut, ...] = ()
 
     @property
     def band(self) -> tuple[float, float]:
@@ -40,89 +43,76 @@ class Channel:
         """The bins that the files have from `low` to `high` Hz."""
         return _common(self.bins, range(math.floor(low * self.duration), math.ceil(high * self.duration) + 1))
 
-    def only(self, chosen: np.ndarray) -> "Channel":
-        return replace(self, starts=self.starts[chosen])
+    def only(self, chosen: np.ndarray | slice) -> Self:
+        return replace(self, starts=self.starts[chosen], trust=self.trust[chosen])
+
+    def without(self, unwanted: np.ndarray, reason: Reason) -> Self:
+        """The set less the SFTs marked in `unwanted` [sft], with a record of them."""
+        if not (count := int(unwanted.sum())):
+            return self
+        record = LeftOut(self.detector, reason, count, count * self.duration, float(self.starts[unwanted][0]))
+        return replace(self.only(~unwanted), left_out=(*self.left_out, record))
 
     def load(self, bins: range) -> np.ndarray:
-        """complex64 [sft, bin] in strain per Hz."""
+        """complex64 [sft, bin] in strain per Hz. An SFT with a hole among these bins is all zero."""
         values = np.zeros((len(self.starts), len(bins)), np.complex64)
+        first, last = self.starts[[0, -1]] + [-SAME_TIME, SAME_TIME] if len(self.starts) else (0, 0)
         for file in self.files:
-            part = _common(bins, file.bins)
-            own, rows = _shared_times(file.starts, self.starts)
-            if part and len(own):
-                loaded = file.load(part, own[0], own[-1] + 1)[own - own[0]]
-                values[rows, part.start - bins.start : part.stop - bins.start] = loaded
+            if file.starts[0] <= last and first <= file.starts[-1] and (part := _common(bins, file.bins)):
+                own, rows = _shared_times(file.starts, self.starts)
+                values[rows, part.start - bins.start : part.stop - bins.start] = file.load(part, own)
+        for part, starts in self.holes:
+            if _common(bins, part):
+                values[np.isin(self.starts, starts)] = 0
         return values
 
 
-def find_files(patterns: Sequence[str]) -> list[str]:
-    """The files that each pattern, folder or name stands for; patterns may be joined by semicolons, as in LAL."""
-    found: set[Path] = set()
-    for given in patterns:
-        for pattern in [given] if Path(given).exists() else filter(None, given.split(";")):
-            path = Path(pattern).expanduser()
-            if path.is_dir():
-                matches = [each for ending in ("sft", "hdf5", "h5") for each in path.rglob(f"*.{ending}")]
-            else:
-                matches = [path] if path.exists() else [*map(Path, glob.glob(str(path), recursive=True))]  # noqa: PTH207
-            if not (files := {match.absolute() for match in matches if not match.is_dir()}):
-                raise InputError(f"no file matches {pattern}")
-            found |= files
-    if not found:
-        raise InputError("no file matches an empty pattern")
-    return sorted(map(str, found))
+Channel = SftSet
 
 
-def assemble(files: Sequence[SftFile], around: tuple[float, float] | None, taper: float | None) -> list[Channel]:
-    """A channel for each detector, with the unbroken band that best covers `around` (Hz), or else the widest."""
-    for file in files:
-        if file.detector not in DETECTORS:
-            raise InputError(f"{file.path} is from {file.detector}; only {', '.join(DETECTORS)} can be searched")
+def assemble(files: Sequence[SftFile], around: tuple[float, float] | None, taper: float | None) -> list[SftSet]:
+    """A set for each detector, with the unbroken band that best covers `around` (Hz), or else the widest."""
     groups = [[file for file in files if file.detector == name] for name in DETECTORS]
-    return [_channel(group, around, taper) for group in groups if group]
+    return [_one_detector(group, around, taper) for group in groups if group]
 
 
-def check_overlaps(channel: Channel) -> None:
-    """Tapered SFTs may overlap by up to half, and nearly rectangular ones by their taper."""
-    allowed = channel.duration * (0.5 if channel.taper > NEARLY_RECTANGULAR else channel.taper / 2)
-    overlaps = channel.duration - np.diff(channel.starts)
-    for index in np.flatnonzero(overlaps > allowed + SAME_TIME)[:1]:
-        pair = channel.starts[index : index + 2]
-        holders = [file.path for file in channel.files if len(_shared_times(file.starts, pair)[0])]
+def without_overlaps(data: SftSet) -> SftSet:
+    """Tapered SFTs may overlap by up to half, and nearly rectangular ones by their taper. Others are left out."""
+    allowed = data.duration * (0.5 if data.taper > NEARLY_RECTANGULAR else data.taper / 2)
+    late, previous = np.zeros(len(data.starts), bool), -np.inf
+    for index, start in enumerate(data.starts.tolist()):
+        late[index] = previous + data.duration - start > allowed + SAME_TIME
+        previous = previous if late[index] else start
+    if late.sum() > max(1, MOST_OVERLAPS * len(late)):
+        pair = data.starts[late.argmax() - 1 :][:2]
+        holders = [file.path for file in data.files if len(_shared_times(file.starts, pair)[0])]
         raise InputError(
-            f"the {channel.detector} SFTs at GPS {pair[0]:.0f} and {pair[1]:.0f} overlap by {overlaps[index]:g} s, "
-            f"but their window explains only {allowed:g} s ({', '.join(holders[:2])})"
+            f"{late.sum():,} {data.detector} SFTs overlap by more than the {allowed:g} s that their window explains: "
+            f"those at GPS {pair[0]:.0f} and {pair[1]:.0f} overlap by {data.duration + pair[0] - pair[1]:g} s "
+            f"({', '.join(holders[:2])})"
         )
+    return data.without(late, Reason.OVERLAP)
 
 
-def check_content(channel: Channel, low: float, high: float) -> None:
-    """Refuse damage in any file that reaches between `low` and `high` Hz, and NaNs between them."""
-    bins = channel.bins_within(low, high)
-    files = [file for file in channel.files if _common(bins, file.bins)]
-    with parallel.progress_bar(f"checking {channel.detector}", len(files), 0, "file") as bar:
-        for file in files:
-            sfts.validate(file.path)
-            bar.update()
-    step = max(1, _VALUES_AT_ONCE // len(channel.starts))
-    if not any([channel.load(bins[first : first + step]).any() for first in range(0, len(bins), step)]):  # noqa: C419
-        raise InputError(f"the {channel.detector} SFTs hold only zeros from {low:.6g} to {high:.6g} Hz")
+def check_content(data: SftSet, low: float, high: float) -> None:
+    import importlib
+
+    importlib.import_module("raysearch.data.screening").screened(data, low, high)
 
 
-def fingerprint(channels: Sequence[Channel]) -> str:
+def fingerprint(sets: Sequence[SftSet]) -> str:
     """Changes with the data, but not with the files' names or order."""
     digest = hashlib.sha256()
-    for channel in channels:
-        digest.update(channel.starts.tobytes() + str(sorted(file.checksum for file in channel.files)).encode())
+    for data in sets:
+        digest.update(data.starts.tobytes() + str(sorted(file.checksum for file in data.files)).encode())
     return digest.hexdigest()
 
 
-def _channel(files: list[SftFile], around: tuple[float, float] | None, taper: float | None) -> Channel:
+def _one_detector(files: list[SftFile], around: tuple[float, float] | None, taper: float | None) -> SftSet:
     first = files[0]
     for file in files:
-        if (file.duration, file.taper) != (first.duration, first.taper):
-            raise InputError(
-                f"a detector's SFTs must share one length and window, but {_describe(first)} and {_describe(file)}"
-            )
+        if file.duration != first.duration:
+            raise _mismatch(first, file)
     starts = np.unique(np.concatenate([file.starts for file in files]))
     starts = starts[np.diff(starts, prepend=-np.inf) > SAME_TIME]
     holders: list[list[SftFile]] = [[] for _ in starts]
@@ -135,9 +125,9 @@ def _channel(files: list[SftFile], around: tuple[float, float] | None, taper: fl
     if not bins:
         low, high = (holders[int(np.argmin([each.stop * sign for each in covered]))][0] for sign in (1, -1))
         raise InputError(f"the {first.detector} SFTs have no band in common: compare {low.path} and {high.path}")
-    if taper is None or first.taper is not None:
-        taper = _taper_seen(first) if first.taper is None else first.taper
-    return Channel(first.detector, first.duration, taper, starts, bins, tuple(files))
+    return SftSet(
+        first.detector, first.duration, _taper(files, taper), starts, bins, tuple(files), np.ones(len(starts))
+    )
 
 
 def _unbroken(pieces: list[SftFile], start: float, wanted: range | None) -> range:
@@ -155,12 +145,52 @@ def _unbroken(pieces: list[SftFile], start: float, wanted: range | None) -> rang
     return max(runs, key=lambda run: min(run.stop, (wanted or run).stop) - max(run.start, (wanted or run).start))
 
 
-def _taper_seen(file: SftFile) -> float:
-    """Version 2 does not state the window. Hann gives neighbouring bins a phase correlation of -0.56."""
-    middle = len(file.bins) // 2
-    phases = np.angle(file.load(file.bins[max(0, middle - 2048) : middle + 2048], 0, 64))
-    steps = np.cos(np.diff(phases))
-    return float(steps.size >= 100 and steps.mean() < -0.4)
+def _taper(files: list[SftFile], given: float | None) -> float:
+    """The one window of a detector's SFTs. Version 2 does not state it, so there it is `given`, or seen in the data."""
+    stated = [(file, file.taper) for file in files if file.taper is not None]
+    if unstated := [file for file in files if file.taper is None]:
+        stated.append(
+            (unstated[0], _taper_seen(unstated, stated[0][1] if stated else None) if given is None else given)
+        )
+    first, taper = stated[0]
+    for file, other in stated:
+        if other != taper and max(other, taper) > NEARLY_RECTANGULAR:
+            raise _mismatch(first, file)
+    return taper
+
+
+def _taper_seen(files: list[SftFile], likely: float | None) -> float:
+    """A window correlates the phases of neighbouring bins: not at all if rectangular, and by -0.56 if Hann.
+
+    In between it is `likely`, the window of the other files.
+    """
+    correlations, pairs = [], 0
+    for file in files[:: -(-len(files) // 64)]:  # up to 64 files, 64 SFTs of each and 4096 bins
+        middle = len(file.bins) // 2
+        values = file.load(
+            file.bins[max(0, middle - 2048) : middle + 2048], slice(None, None, -(-len(file.starts) // 64))
+        )
+        steps = np.cos(np.diff(np.angle(values[values.any(1)])))
+        correlations, pairs = correlations + steps.mean(1).tolist() if steps.size else correlations, pairs + steps.size
+    if pairs < 100:  # too few to tell the two apart
+        return likely or 0.0
+    correlation, error = np.median(correlations), 3 / math.sqrt(pairs)  # four standard deviations
+    if correlation < min(-0.4, -0.5 + error):
+        return 1.0
+    if correlation > -0.1 - error:  # -0.1 is a Tukey parameter of about 0.2, whose window costs a limit under 10 %
+        return likely if likely and likely < 0.2 else 0.0
+    if likely is None or likely in (0, 1):
+        raise InputError(
+            f"{files[0].path} does not state its window, which is neither rectangular nor Hann: "
+            "give its Tukey parameter, as in --set taper=0.5"
+        )
+    return likely
+
+
+def _mismatch(one: SftFile, other: SftFile) -> InputError:
+    return InputError(
+        f"a detector's SFTs must share one length and window, but {_describe(one)} and {_describe(other)}"
+    )
 
 
 def _describe(file: SftFile) -> str:
@@ -174,5 +204,5 @@ def _common(one: range, other: range) -> range:
 def _shared_times(times: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The places, in both sorted arrays, of the times that they share."""
     places = np.searchsorted(others, times - SAME_TIME)
-    shared = np.flatnonzero(np.append(others, np.inf)[places] <= times + SAME_TIME)
+    shared = np.flatnonzero((places < len(others)) & (others.take(places, mode="clip") <= times + SAME_TIME))
     return shared, places[shared]

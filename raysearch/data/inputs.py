@@ -1,89 +1,97 @@
-"""From the settings of a search to checked channels: SFTs or strain, cut to the times asked for."""
+"""From the settings of a job to each detector's SFTs: from SFT or strain files, cut to the times asked for."""
 
-import logging
-import math
-import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from raysearch.cw.case import EPHEMERIS_GPS
-from raysearch.data import dataset
-from raysearch.data.dataset import SAME_TIME, Channel
+from raysearch.data import dataset, strain, strain_sfts
+from raysearch.data.dataset import SAME_TIME, SftSet
+from raysearch.data.left_out import LeftOut, Reason
 from raysearch.data.settings import DataSettings
 from raysearch.errors import InputError
-from raysearch.formats import lists, sfts, strain
-from raysearch.formats.sfts import SftFile
-
-log = logging.getLogger(__name__)
+from raysearch.formats import lists, paths, segments, sfts, strain_files
 
 LEAST_DATA = 3600.0  # s, summed over detectors
-STRAIN_SFT = 128  # s; about 20 s are lost at each end of a file, and what does not fill a last SFT
-STRAIN_MARGIN = 1.0  # Hz kept on either side of the band, beside 0.2 % for Doppler wings and spin-down
 
 
-def open_channels(settings: DataSettings, scratch: Path) -> list[Channel]:
-    """The data of each detector. Strain files become narrow SFT files in `scratch`."""
-    import h5py
+def open_sfts(settings: DataSettings, scratch: Path) -> list[SftSet]:
+    """The data of each detector, before screening. Strain becomes narrow SFT files in `scratch`."""
+    listed = {str(name): lists.read_segments(path, to_keep=True) for name, path in settings.segments.items()}
+    stamps = {str(name): lists.read_timestamps(path) for name, path in settings.timestamps.items()}
+    files, strains = _read_headers(settings)
+    lost = {}
+    for name, stored in strains.items():
+        converted, lost[name] = strain_sfts.convert(stored, settings.band, listed.pop(name, None), scratch)
+        files += converted
 
-    files: list[SftFile] = []
-    for index, path in enumerate(dataset.find_files(settings.sfts)):
-        if os.access(path, os.R_OK) and h5py.is_hdf5(path):
-            files += _from_strain(path, settings.band, scratch / f"{index}-{Path(path).name}.sft")
+    sets = []
+    for data in dataset.assemble(files, settings.band, settings.taper):
+        data = replace(data, left_out=tuple(lost.pop(data.detector, ())))
+        data = data.without(~_is_listed(data, listed.get(data.detector), stamps.get(data.detector)), Reason.NOT_LISTED)
+        sets.append(dataset.without_overlaps(data))
+    # A detector that has nothing left hands its record to another, so that it is still reported.
+    emptied = [each for records in lost.values() for each in records]
+    emptied += [each for data in sets if not len(data.starts) for each in data.left_out]
+    sets = [data for data in sets if len(data.starts)]
+    _check_amount(sets, emptied)
+    return [replace(sets[0], left_out=(*sets[0].left_out, *emptied)), *sets[1:]]
+
+
+open_channels = open_sfts
+
+
+def _read_headers(settings: DataSettings) -> tuple[list[sfts.SftFile], dict[str, strain.StoredStrain]]:
+    files, series = [], []
+    given = {
+        path: name
+        for name, pattern in map(strain.split_detector, settings.sfts)
+        for path in paths.find_files([pattern])
+    }
+    for path, detector in {Path(path).resolve(): (path, name) for path, name in sorted(given.items())}.values():
+        if paths.format_of(path) in paths.STRAIN_FORMATS:
+            series += strain_files.read_headers(path, settings.channel, detector)
         else:
             files.append(sfts.read_headers(path))
-    channels = [_select(channel, settings) for channel in dataset.assemble(files, settings.band, settings.taper)]
-    channels = [channel for channel in channels if len(channel.starts)]
-    seconds = sum(np.minimum(np.diff(channel.starts, append=np.inf), channel.duration).sum() for channel in channels)
-    if seconds < LEAST_DATA:
-        raise InputError(f"too little data: {seconds:.0f} s over all detectors, and a search needs {LEAST_DATA:.0f} s")
-    for channel in channels:
-        dataset.check_overlaps(channel)
-        if channel.starts[0] < EPHEMERIS_GPS[0] or channel.starts[-1] + channel.duration > EPHEMERIS_GPS[1]:
+            if detector not in ("", files[-1].detector):
+                raise InputError(f"{path} was given as {detector}, but holds {files[-1].detector}")
+    for file in [*files, *series]:
+        if file.detector not in dataset.DETECTORS:
             raise InputError(
-                f"the {channel.detector} data run from GPS {channel.starts[0]:.0f} to {channel.starts[-1]:.0f}, "
+                f"{file.path} is from {file.detector}; only {', '.join(dataset.DETECTORS)} can be searched"
+            )
+    strains = strain.assemble(series)
+    for file in files:
+        if file.detector in strains:
+            other = strains[file.detector].files[0].path
+            raise InputError(f"{file.path} holds SFTs of {file.detector} and {other} its strain: give only one kind")
+    return files, strains
+
+
+def _is_listed(data: SftSet, listed: np.ndarray | None, stamps: np.ndarray | None) -> np.ndarray:
+    """Which SFTs lie inside the segments and start at the timestamps."""
+    starts, chosen = data.starts, np.ones(len(data.starts), bool)
+    if listed is not None:
+        chosen &= segments.contain(listed, starts + SAME_TIME, starts + data.duration - SAME_TIME)
+    if stamps is not None:
+        chosen &= np.append(stamps, np.inf)[np.searchsorted(stamps, starts - SAME_TIME)] <= starts + SAME_TIME
+    return chosen
+
+
+def _check_amount(sets: list[SftSet], emptied: list[LeftOut]) -> None:
+    """Refuse too little data, and times outside the ephemeris."""
+    seconds = sum(np.minimum(np.diff(data.starts, append=np.inf), data.duration).sum() for data in sets)
+    if seconds < LEAST_DATA:
+        lost = "".join(
+            f". {each.describe()}" for records in [*(data.left_out for data in sets), emptied] for each in records
+        )
+        raise InputError(
+            f"too little data: {seconds:.0f} s over all detectors, and a search needs {LEAST_DATA:.0f} s{lost}"
+        )
+    for data in sets:
+        if data.starts[0] < EPHEMERIS_GPS[0] or data.starts[-1] + data.duration > EPHEMERIS_GPS[1]:
+            raise InputError(
+                f"the {data.detector} data run from GPS {data.starts[0]:.0f} to {data.starts[-1]:.0f}, "
                 f"but the ephemeris covers {EPHEMERIS_GPS[0]} to {EPHEMERIS_GPS[1]}"
             )
-    return channels
-
-
-def _select(channel: Channel, settings: DataSettings) -> Channel:
-    """The SFTs that the detector's segment and timestamp lists allow."""
-    starts, chosen = channel.starts, np.ones(len(channel.starts), bool)
-    for detector, path in settings.segments.items():
-        if detector == channel.detector:
-            first, last = np.sort(lists.read_segments(path), axis=0).T
-            joined = first[1:] <= last[:-1]
-            first, last = first[np.append(True, ~joined)], last[np.append(~joined, True)]
-            place = np.searchsorted(first, starts + SAME_TIME) - 1
-            chosen &= (place >= 0) & (starts + channel.duration <= last[place] + SAME_TIME)
-    for detector, path in settings.timestamps.items():
-        if detector == channel.detector:
-            listed = np.append(lists.read_timestamps(path), np.inf)
-            chosen &= listed[np.searchsorted(listed, starts - SAME_TIME)] <= starts + SAME_TIME
-    if not chosen.all():
-        log.info("The lists keep %d of %d %s SFTs", chosen.sum(), len(chosen), channel.detector)
-    return channel.only(chosen)
-
-
-def _from_strain(path: str, band: tuple[float, float] | None, target: Path) -> list[SftFile]:
-    """Half-overlapping Hann SFTs, whose low leakage makes a high-pass filter unnecessary."""
-    import scipy.fft
-
-    if band is None:
-        raise InputError(f"{path} holds strain, which needs --band")
-    data = strain.open_strain(path).loaded()
-    size = STRAIN_SFT * data.rate
-    firsts = [first for start, stop in data.stretches() for first in range(start, stop - size + 1, size // 2)]
-    if not firsts:
-        log.info("%s has no unbroken %d s of data and is left out", path, STRAIN_SFT)
-        return []
-    low, high = band[0] * 0.998 - STRAIN_MARGIN, band[1] * 1.002 + STRAIN_MARGIN
-    if band[1] * 2 >= data.rate:
-        raise InputError(f"the band reaches {band[1]:g} Hz, but {path} ends at {data.rate / 2:g} Hz")
-    bins = range(max(1, math.floor(low * STRAIN_SFT)), min(size // 2, math.ceil(high * STRAIN_SFT)))
-    window = np.sin(np.pi * np.arange(size) / size) ** 2 / math.sqrt(3 / 8) / data.rate
-    values = [scipy.fft.rfft(data.samples[first : first + size] * window)[bins] for first in firsts]
-    starts = data.start + np.array(firsts) / data.rate
-    sfts.write_sfts(SftFile(str(target), data.detector, STRAIN_SFT, 1.0, bins, starts, 0), np.array(values))
-    return [sfts.read_headers(str(target))]

@@ -27,7 +27,7 @@ class Spectrum:
 
     @property
     def power(self) -> np.ndarray:
-        return np.abs(self.values) ** 2
+        return self.values.real**2 + self.values.imag**2
 
     def between(self, low: float, high: float) -> slice:
         return slice(*np.searchsorted(self.freq, [low, high]))

@@ -1,5 +1,6 @@
 """Which of a user's data a job reads."""
 
+import os
 import re
 from typing import Annotated, Any
 
@@ -17,12 +18,17 @@ def as_pair(value: Any) -> Any:
 
 
 def _several(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    several = [value] if isinstance(value, str | os.PathLike) else value
+    return (
+        [os.fspath(each) if isinstance(each, os.PathLike) else each for each in several]
+        if isinstance(several, list | tuple)
+        else value
+    )
 
 
 def _by_detector(value: Any) -> Any:
     """Files may be written "H1=path"; one without a detector applies to all."""
-    if not isinstance(value, str | list | tuple):
+    if not isinstance(value, str | os.PathLike | list | tuple):
         return value
     files: dict[str, str] = {}
     for text in map(str, _several(value)):
@@ -40,7 +46,8 @@ Limits = Annotated[tuple[float, float], BeforeValidator(as_pair)]
 
 
 class DataSettings(Settings):
-    sfts: Paths = Field(min_length=1, description="patterns, files or folders of SFTs or GWOSC strain")
+    sfts: Paths = Field(min_length=1, description="patterns, files or folders of SFTs or strain")
+    channel: Paths = Field((), description="of the strain, where its files hold several for a detector")
     band: Annotated[tuple[Frequency, Frequency], BeforeValidator(as_pair)] | None = Field(
         None, description="Hz, at the start of the data and at the barycentre; by default all that the files cover"
     )

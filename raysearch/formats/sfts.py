@@ -1,17 +1,23 @@
-"""Short Fourier transforms, versions 2 and 3, through LALSuite. File names mean nothing here."""
+"""Short Fourier transforms, versions 2 and 3, through LALSuite. File names mean nothing here.
+
+LAL reads the headers and checks the files. Values are read directly, since it would scan a whole file for each band.
+"""
 
 import contextlib
 import os
+import struct
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from raysearch.errors import InputError
+from raysearch.formats import lal_errors
 
 _HINTS = {5: " (it is truncated)", 9: " (its checksum fails)"}  # by LAL's error code
+_HEADER = "28xi12xi"  # of its 48 bytes, the number of bins and the length of the comment (LIGO-T040164)
 
 
 @dataclass(frozen=True)
@@ -25,20 +31,20 @@ class SftFile:
     bins: range  # counted from 0 Hz
     starts: np.ndarray  # [sft] GPS s, rising
     checksum: int  # of the SFTs' own checksums
+    offsets: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # [sft] bytes before its values
 
-    def load(self, bins: range, first: int = 0, stop: int | None = None) -> np.ndarray:
-        """complex64 [sft, bin] of SFTs `first` to `stop`, in strain per Hz; nothing else is read."""
-        import lal
-        import lalpulsar
-
-        starts, wanted = self.starts[first:stop], lalpulsar.SFTConstraints()
-        limits = lal.LIGOTimeGPS(starts[0] - 1e-4), lal.LIGOTimeGPS(starts[-1] + 1e-4)
-        wanted.minStartTime, wanted.maxStartTime = limits
-        with _for_lal(self.path) as name:
-            catalogue = lalpulsar.SFTdataFind(name, wanted)
-            sfts = lalpulsar.LoadSFTs(catalogue, (bins[0] + 0.25) / self.duration, (bins[-1] + 0.75) / self.duration)
-        skipped = bins[0] - round(sfts.data[0].f0 * self.duration)
-        values = np.array([sft.data.data[skipped : skipped + len(bins)] for sft in sfts.data])
+    def load(self, bins: range, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """complex64 [sft, bin] of these SFTs, in strain per Hz; nothing else is read."""
+        starts, offsets = self.starts[rows], self.offsets[rows] + 8 * (bins.start - self.bins.start)
+        try:
+            with open(self.path, "rb") as file:  # noqa: PTH123
+                content = b"".join(os.pread(file.fileno(), 8 * len(bins), offset) for offset in offsets.tolist())
+                order = _byte_order(file.read(8))
+        except OSError as error:
+            raise InputError(f"cannot read {self.path}: {error.strerror}") from None
+        if len(content) != 8 * len(bins) * len(starts):
+            raise InputError(f"{self.path} is not a valid SFT file{_HINTS[5]}")
+        values = np.frombuffer(content, f"{order}c8").reshape(len(starts), len(bins)).astype(np.complex64)
         if not np.isfinite(values).all():
             row, column = np.argwhere(~np.isfinite(values))[0]
             raise InputError(
@@ -53,7 +59,8 @@ def read_headers(path: str) -> SftFile:
 
     with _for_lal(path) as name:
         catalogue = lalpulsar.SFTdataFind(name, None)
-    first: Any = catalogue.data[0]
+    entries: Any = catalogue.data
+    first = entries[0]
     duration = round(1 / first.header.deltaF, 6)
     first_bin = round(first.header.f0 * duration)
     return SftFile(
@@ -62,8 +69,9 @@ def read_headers(path: str) -> SftFile:
         duration=duration,
         taper={"rectangular": 0.0, "hann": 1.0, "tukey": first.window_param}.get(first.window_type),
         bins=range(first_bin, first_bin + first.numBins),
-        starts=np.array([float(each.header.epoch) for each in catalogue.data]),
-        checksum=zlib.crc32(np.array([each.crc64 for each in catalogue.data], np.uint64).tobytes()),
+        starts=np.array([float(each.header.epoch) for each in entries]),
+        checksum=zlib.crc32(np.array([each.crc64 for each in entries], np.uint64).tobytes()),
+        offsets=_offsets(path, len(entries)),
     )
 
 
@@ -71,7 +79,7 @@ def validate(path: str) -> None:
     """Refuse a file that is truncated or fails its checksums. This reads all of it."""
     import lalpulsar
 
-    with _muted():
+    with lal_errors.muted():
         code = lalpulsar.ValidateSFTFile(path)
     if code:
         raise InputError(f"{path} is not a valid SFT file{_HINTS.get(code, '')}: {lalpulsar.SFTErrorMessage(code)}")
@@ -95,7 +103,7 @@ def write_sfts(file: SftFile, values: np.ndarray) -> None:
 def _for_lal(path: str) -> Iterator[str]:
     """A name for `path` that LAL cannot take for a pattern; LAL's failures become one message."""
     try:
-        with open(path, "rb") as file, _muted():  # noqa: PTH123
+        with open(path, "rb") as file, lal_errors.muted():  # noqa: PTH123
             yield f"/dev/fd/{file.fileno()}" if set(path) & set("*?[];:\\") else path
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
@@ -104,14 +112,18 @@ def _for_lal(path: str) -> Iterator[str]:
         raise InputError(f"{path} is not a valid SFT file: {error}") from None
 
 
-@contextlib.contextmanager
-def _muted() -> Iterator[None]:
-    """LAL's C code prints its errors as well as returning them."""
-    saved, null = os.dup(2), os.open(os.devnull, os.O_WRONLY)
-    os.dup2(null, 2)
-    try:
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
-        os.close(null)
+def _offsets(path: str, count: int) -> np.ndarray:
+    """Where each SFT's values start, in a file whose headers LAL has accepted."""
+    offsets, place = np.empty(count, int), 0
+    with open(path, "rb") as file:  # noqa: PTH123
+        header = struct.Struct(_byte_order(file.read(8)) + _HEADER)
+        for row in range(count):
+            bins, comment = header.unpack(os.pread(file.fileno(), header.size, place))
+            offsets[row] = place + header.size + comment
+            place += header.size + comment + 8 * bins
+    return offsets
+
+
+def _byte_order(version: bytes) -> str:
+    """A file starts with its version as a float64, in the order of the machine that wrote it."""
+    return "<" if version.startswith(b"\0") else ">"

@@ -10,7 +10,7 @@ import pytest
 from raysearch.cli.main import main
 from raysearch.data import dataset
 from raysearch.errors import InputError
-from raysearch.formats import sfts
+from raysearch.formats import paths, sfts
 from raysearch.search import layout
 from raysearch.search.worker import Loaded
 
@@ -48,7 +48,7 @@ def with_nan(values, _):
         (lambda files: damage(files, lambda data: b"text" * 99), "50:50.1", "_H1_.*not a valid SFT"),
         (lambda files: files.copy("twin.sft", slice(3, 4)), "50:50.1", "duplicate.*twin.sft"),
         (
-            lambda files: files.copy("late.sft", slice(1), starts=np.array([files.start + 900.0])),
+            lambda files: files.copy("late.sft", slice(3), starts=files.start + np.array([900.0, 2700, 4500])),
             "50:50.1",
             "overlap by 900 s",
         ),
@@ -99,7 +99,7 @@ def test_lists_select_sfts(files):
 
 
 def test_public_sfts_are_read(shared_data):
-    headers = map(sfts.read_headers, dataset.find_files([str(shared_data / "sft")]))
-    channels = dataset.assemble(list(headers), None, None)
-    assert [each.load(each.bins).shape for each in channels] == [(4, 19), (3, 19)]
-    assert [each.taper for each in channels] == [0, 0]
+    headers = map(sfts.read_headers, paths.find_files([str(shared_data / "sft")]))
+    sets = dataset.assemble(list(headers), None, None)
+    assert [each.load(each.bins).shape for each in sets] == [(4, 19), (3, 19)]
+    assert [each.taper for each in sets] == [0, 0]
