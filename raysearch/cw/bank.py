@@ -33,7 +33,7 @@ class BlockRecipe:
 
 
 def strip_width(case: Case) -> int:
-    return 2 * math.ceil((case.signal_width() + _TAIL_BINS) / 2)
+    return 2 * math.ceil((case.signal_width() * (signals.OFF_CENTRE if case.orbit else 1) + _TAIL_BINS) / 2)
 
 
 def recipes(case: Case, seed: int, size: int, split: str = "train") -> list[BlockRecipe]:

@@ -7,12 +7,13 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from raysearch.cw import tracks
+from raysearch.cw import source, tracks
 from raysearch.cw.constants import DAY, YEAR
 from raysearch.cw.observation import Observation
+from raysearch.cw.remnants import Sky
 from raysearch.errors import InputError
 from raysearch.schema import Settings
-from raysearch.units import Seconds, SkyPosition
+from raysearch.units import Seconds
 
 EPHEMERIS_GPS = (630_900_000, 1_890_000_000)  # the years 2000 to 2039
 LONGEST_SPAN = 2 * YEAR + 30 * DAY  # the source model is checked against LAL for two years
@@ -22,6 +23,15 @@ DetectorName = Annotated[Literal["H1", "L1", "V1"], BeforeValidator(lambda name:
 Frequency = Annotated[float, Field(ge=1, le=5000)]
 Declination = Annotated[float, Field(ge=-math.pi / 2, le=math.pi / 2)]
 Weights = Annotated[tuple[tuple[NonNegativeFloat, PositiveFloat, NonNegativeFloat], ...], Field(min_length=1)]
+
+
+def _as_range(value: Any) -> Any:
+    """One value stands for a range of no width."""
+    return value if isinstance(value, list | tuple | np.ndarray) else (value, value)
+
+
+Lengths = Annotated[tuple[NonNegativeFloat, NonNegativeFloat], BeforeValidator(_as_range)]
+Periods = Annotated[tuple[Annotated[Seconds, Field(gt=0)], Seconds], BeforeValidator(_as_range)]
 
 
 class Case(Settings):
@@ -39,15 +49,18 @@ class Case(Settings):
     test_depths: tuple[tuple[Frequency, PositiveFloat], ...] | None = Field(
         None, min_length=1, description="(frequency, depth) points that replace `depth` in evaluations"
     )
-    sky: SkyPosition | None = Field(None, description="(alpha, delta); None is isotropic")
+    sky: Sky | None = Field(None, description="(alpha, delta); None is isotropic")
     f1dot: tuple[float, float] = (0, 0)
     f2dot: tuple[float, float] = (0, 0)
     age: PositiveFloat | None = Field(None, description="years; sets the ranges of f1dot and f2dot")
+    asini: Lengths | None = Field(None, description="light-seconds; a circular orbit's projected radius")
+    period: Periods | None = Field(None, description="of the orbit")
+    t_asc: Lengths | None = Field(None, description="GPS time of an ascending node at the barycentre; by default any")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        for key in ("freq", "f1dot", "f2dot"):
-            low, high = getattr(self, key)
+        for key in source.SPIN + source.ORBIT:
+            low, high = getattr(self, key) or (0, 0)
             if low > high:
                 raise ValueError(f"{key} must be [low, high] (got [{low}, {high}])")
         if len(set(self.detectors)) < len(self.detectors):
@@ -60,10 +73,14 @@ class Case(Settings):
             raise ValueError("age sets the ranges of f1dot and f2dot: give either it or them")
         if self.test_depths and sorted(self.test_depths) != list(self.test_depths):
             raise ValueError("test_depths must be in order of frequency")
+        if (self.asini or self.period or self.t_asc) and not (self.asini and self.period):
+            raise ValueError("an orbit needs both asini and period")
+        if self.orbit:
+            source.check_orbit(self.orbit["asini"][1], self.orbit["period"][0])
         if self.weights is not None and len(self.weights) != len(self.detectors):
             raise ValueError("weights needs one list of [start, end, weight] for each detector")
-        for stretches in self.weights or ():
-            edges = [edge for start, end, _ in stretches for edge in (start, end)] + [self.span]
+        for intervals in self.weights or ():
+            edges = [edge for start, end, _ in intervals for edge in (start, end)] + [self.span]
             if any(earlier > later for earlier, later in itertools.pairwise(edges)):
                 raise ValueError("weights must be in order of time, not overlap, and end within the span")
         return self
@@ -71,6 +88,14 @@ class Case(Settings):
     @property
     def observation(self) -> Observation:
         return Observation(self.detectors, self.start, self.span, self.weights)
+
+    @property
+    def orbit(self) -> dict[str, tuple[float, float]]:
+        """The (low, high) of each of `source.ORBIT`; empty for stars alone."""
+        if not (self.asini and self.period):
+            return {}
+        any_phase = (self.start, self.start + self.period[1])
+        return {"asini": self.asini, "period": self.period, "t_asc": self.t_asc or any_phase}
 
     @property
     def segments(self) -> int:
@@ -105,6 +130,8 @@ class Case(Settings):
         duration = min(segments, self.segments) * self.segment_duration
         top = self.freq[1]
         sweep = tracks.widest_sweep(self.observation, duration, top, self.sky, *self.spin_down_ranges(top))
+        if self.orbit:
+            sweep += tracks.orbit_sweep(duration, top, self.orbit["asini"][1], self.orbit["period"][0])
         return sweep * self.segment_duration
 
     def test_depth(self, freq: np.ndarray) -> np.ndarray:
@@ -116,7 +143,7 @@ class Case(Settings):
         if math.prod(self.shape) > MAX_WINDOW_VALUES:
             raise InputError(
                 f"a window of {' x '.join(map(str, self.shape))} values is past the limit of "
-                f"{MAX_WINDOW_VALUES:,}: shorten span, or narrow window_band, freq or the spin-downs"
+                f"{MAX_WINDOW_VALUES:,}: shorten span, or narrow window_band, freq, the spin-downs or the orbit"
             )
         needed = max(16, 2 * math.ceil(self.signal_width(self.segments)))
         if self.bins < needed:

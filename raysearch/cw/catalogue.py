@@ -6,15 +6,22 @@ from typing import Any
 
 from raysearch.cw.case import Case
 from raysearch.cw.constants import DAY
+from raysearch.cw.remnants import REMNANTS
 from raysearch.errors import InputError
 
 WEAVE_P_DET = 0.9  # by definition of each case's depth
 PAPER_FALSE_ALARM = 0.01  # per 50 mHz
 
+
+def _rounded(sky: tuple[float, float]) -> tuple[float, ...]:
+    """The named cases are defined to five decimals, which is ample for 10 days."""
+    return tuple(round(angle, 5) for angle in sky)
+
+
 _SEARCHES: dict[str, dict[str, Any]] = {
     "allsky": {"f1dot": (-1e-10, 0)},
-    "g347": {"sky": (4.50937, -0.69519), "age": 1600},
-    "casa": {"sky": (6.12377, 1.02646), "age": 330},
+    "g347": {"sky": _rounded(REMNANTS["g347"]), "age": 1600},
+    "casa": {"sky": _rounded(REMNANTS["casa"]), "age": 330},
 }
 
 

@@ -19,12 +19,12 @@ from raysearch.cw import geometry, source
 from raysearch.cw.observation import Observation
 from raysearch.cw.source import Params
 
-METRIC_STEP = 900.0  # s between the samples that a metric averages over
-METRIC_SAMPLES = 24  # at least so many a stretch
+METRIC_STEP = 900.0  # s between the samples that a metric averages over; 96 to a turn of the Earth
+METRIC_SAMPLES = 24  # at least so many a stretch, which give the frequency's term to 0.2 %
 
 
 @dataclass(frozen=True)
-class _Orbit:
+class _EarthFit:
     """Fits against x, averaged over detectors. All in seconds."""
 
     centre: np.ndarray  # [3] position at x = 0
@@ -34,19 +34,19 @@ class _Orbit:
 
 
 @functools.lru_cache(maxsize=8)
-def _orbit(observation: Observation) -> _Orbit:
+def _earth_fit(observation: Observation) -> _EarthFit:
     x = np.linspace(-1, 1, 1024)
     sampled = geometry.sample(observation, (x + 1) * observation.span / 2)
     position, fit = sampled.position.mean(0), np.polynomial.polynomial.polyfit
     centre, slope = fit(x, position, 1)
     curved = position - centre - np.outer(x, slope)
-    return _Orbit(centre, slope, fit(x, sampled.einstein.mean(0), 3), fit(x, x[:, None] * curved, 3))
+    return _EarthFit(centre, slope, fit(x, sampled.einstein.mean(0), 3), fit(x, x[:, None] * curved, 3))
 
 
 def basis(observation: Observation, times: np.ndarray) -> np.ndarray:
     """[detector, time, 6]; times a point, the phase in cycles at `times` (s after the start)."""
-    orbit, x = _orbit(observation), (2 * times / observation.span - 1)[:, None]
-    curved = geometry.sample(observation, times).position - orbit.centre - x * orbit.slope
+    earth, x = _earth_fit(observation), (2 * times / observation.span - 1)[:, None]
+    curved = geometry.sample(observation, times).position - earth.centre - x * earth.slope
     return np.concatenate([np.broadcast_to(x ** np.arange(1, 4), curved.shape), curved], -1)
 
 
@@ -85,6 +85,7 @@ def tangents(alpha: np.ndarray, delta: np.ndarray) -> np.ndarray:
 def metrics(observation: Observation, edges: np.ndarray, *, joint: bool = True) -> np.ndarray:
     """The metric g of each stretch between `edges` (s after the start): an offset d loses d @ g @ d.
 
+    It is the weighted covariance of the basis (the phase metric; Prix 2007, Phys. Rev. D 75, 023004).
     [stretch, 6, 6] with the detectors summed coherently, or [detector, stretch, 6, 6] if not `joint`.
     Each is scaled so that their plain mean is the metric of the summed power: by 1 in gapless data of
     equal weight, and by 0 for a stretch that has no data.
@@ -114,13 +115,13 @@ def without_frequency(metric: np.ndarray) -> np.ndarray:
 
 def _linear_maps(observation: Observation, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From (freq, f1dot, f2dot) to coordinates 0 to 2, [n, 3, 3], and to the frequency at x = 0, [n, 3]."""
-    orbit, half = _orbit(observation), observation.span / 2
-    middle = half + direction @ orbit.centre + orbit.einstein[0]
-    rate = half + direction @ orbit.slope
+    earth, half = _earth_fit(observation), observation.span / 2
+    middle = half + direction @ earth.centre + earth.einstein[0]
+    rate = half + direction @ earth.slope
     # The source model is linear in the spin, so its values for unit spins are the columns of the maps.
     units = np.eye(3)
     at_middle = source.moved(dict(zip(source.SPIN, units, strict=True)), middle[:, None])
     freq, f1dot, f2dot = np.broadcast_arrays(*(at_middle[key] for key in source.SPIN))
     taylor = np.stack([freq, f1dot, f2dot], 1) * source.spin_cycles(units, rate[:, None])[..., None]
-    cross = half * direction @ orbit.cross[1:].T
-    return taylor + orbit.einstein[1:, None] * freq[:, None] + cross[..., None] * f1dot[:, None], freq
+    cross = half * direction @ earth.cross[1:].T
+    return taylor + earth.einstein[1:, None] * freq[:, None] + cross[..., None] * f1dot[:, None], freq

@@ -16,6 +16,7 @@ from raysearch.cw.constants import AU, SUN_RADIUS, SUN_SCHWARZSCHILD
 from raysearch.cw.observation import Observation
 from raysearch.formats.folder import Folder
 
+EPHEMERIS = "DE405"  # the default of LAL's programs
 GRID_STEP = 600.0  # s; cubic interpolation is then good to about 1 ns
 TENSOR_ENTRIES = ((0, 0), (0, 1), (0, 2), (1, 1), (1, 2), (2, 2))
 _ROWS_AND_COLUMNS = np.array(TENSOR_ENTRIES).T
@@ -105,12 +106,12 @@ def shapiro_delay(from_sun: np.ndarray, directions: np.ndarray) -> np.ndarray:
 
 
 @functools.cache
-def ephemeris() -> Any:
-    """LAL's DE405 ephemeris of the Earth and the Sun."""
+def ephemeris(name: str = EPHEMERIS) -> Any:
+    """LAL's ephemeris of the Earth and the Sun."""
     import lalpulsar
     from solar_system_ephemerides.paths import body_ephemeris_path
 
-    return lalpulsar.InitBarycenter(*(str(body_ephemeris_path(body, "DE405")) for body in ("earth", "sun")))
+    return lalpulsar.InitBarycenter(*(str(body_ephemeris_path(body, name)) for body in ("earth", "sun")))
 
 
 @functools.lru_cache(maxsize=32)
@@ -144,7 +145,7 @@ def _ask_lal(detector: str, start: float, times: np.ndarray) -> np.ndarray:
     stamps.deltaT = GRID_STEP
     for index, time in enumerate(times):
         stamps.data[index] = epoch + float(time)
-    states = lalpulsar.GetDetectorStates(stamps, lal.cached_detector_by_prefix[detector], ephemeris(), 0.0)
+    states = lalpulsar.GetDetectorStates(stamps, lal.cached_detector_by_prefix[detector], ephemeris(EPHEMERIS), 0.0)
     from_sun = np.array([state.earthState.se for state in states.data])
     tensor = [[getattr(state.detT, f"d{i + 1}{j + 1}") for i, j in TENSOR_ENTRIES] for state in states.data]
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-Stretch = tuple[float, float, float]
+Interval = tuple[float, float, float]
 """Start and end in seconds after the observation's start, and the amplitude weight between them."""
+Stretch = Interval
 
 
 @dataclass(frozen=True)
@@ -13,21 +14,21 @@ class Observation:
     """Whitened data is `mask(t) * unit noise + weight(t) * signal`.
 
     A weight is sqrt(reference noise / actual noise), and zero in a gap. `weights` holds the sorted
-    stretches of each detector, or is None for gapless data of equal weight.
+    intervals of each detector, or is None for gapless data of equal weight.
     """
 
     detectors: tuple[str, ...]
     start: float
     span: float
-    weights: tuple[tuple[Stretch, ...], ...] | None = None
+    weights: tuple[tuple[Interval, ...], ...] | None = None
 
     def weight(self, times: np.ndarray, interval: float = 1.0) -> np.ndarray:
         """The mean weight [detector, time] over `interval` seconds around `times` (s after the start)."""
         if self.weights is None:
             return np.ones((len(self.detectors), len(times)))
         means = []
-        for stretches in self.weights:
-            starts, ends, values = np.array(stretches).T
+        for intervals in self.weights:
+            starts, ends, values = np.array(intervals).T
             edges = np.column_stack([starts, ends]).ravel()
             integral = np.repeat(np.append(0, np.cumsum(values * (ends - starts))), 2)[1:-1]
             before, after = (np.interp(times + side * interval / 2, edges, integral) for side in (-1, 1))

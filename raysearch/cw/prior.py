@@ -28,7 +28,7 @@ def draw_sources(case: Case, rng: np.random.Generator, n: int, **fixed: np.ndarr
     freq = given.get("freq", rng.uniform(*case.freq, n))
     f1dot, f2dot = case.spin_down_ranges(freq)
     alpha, delta = isotropic(rng, n)
-    return {
+    drawn = {
         "freq": freq,
         "f1dot": rng.uniform(*f1dot, n),
         "f2dot": rng.uniform(*f2dot, n),
@@ -38,7 +38,8 @@ def draw_sources(case: Case, rng: np.random.Generator, n: int, **fixed: np.ndarr
         "psi": rng.uniform(-np.pi / 4, np.pi / 4, n),
         "phi0": rng.uniform(0, 2 * np.pi, n),
         "depth": np.full(n, case.depth),
-    } | given
+    }
+    return drawn | {key: rng.uniform(*limits, n) for key, limits in case.orbit.items()} | given
 
 
 def isotropic(rng: np.random.Generator, n: int) -> tuple[np.ndarray, np.ndarray]:

@@ -6,13 +6,13 @@ Fourier transformed. The result equals LAL's SFT times 2 / sqrt(Sn Tsft), so its
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from raysearch.cw import geometry, source
+from raysearch.cw import geometry, source, tracks
 from raysearch.cw.case import Case
 from raysearch.cw.catalogue import get_case
 from raysearch.cw.constants import MAX_ACCELERATION
@@ -22,10 +22,23 @@ from raysearch.cw.source import Params
 from raysearch.cw.strips import Strips
 from raysearch.errors import InputError
 
-PARAMETERS = ("freq", "f1dot", "f2dot", "alpha", "delta", "cosi", "psi", "phi0", "depth", "first_bin")
+PARAMETERS = (*source.SPIN, *source.SKY, "cosi", "psi", "phi0", "depth", "first_bin")
+DERIVED = ("track_low", "track_high")  # that `prior.draw` adds; they follow from the others
+# A strip is centred on a segment's mean frequency, which an orbit's extreme passes by up to 1.26 half sweeps.
+OFF_CENTRE = 1.3
 MAX_SAMPLES = 2**24  # of one signal
 _TAIL_BINS = 64  # room for the leakage of a rectangular segment, both sides together
 _SIGNAL_SEGMENTS = 1024  # made at a time, so that the work stays in the CPU's cache
+_RULES: dict[str, tuple[str, Callable[[np.ndarray], np.ndarray]]] = {
+    "freq": ("positive", lambda values: values > 0),
+    "depth": ("positive", lambda values: values > 0),
+    "cosi": ("between -1 and 1", lambda values: abs(values) <= 1),
+    "alpha": ("in radians, within two turns of 0", lambda values: abs(values) <= 2 * math.tau),
+    "delta": ("between -pi/2 and pi/2 radians", lambda values: abs(values) <= np.pi / 2 + 1e-6),
+    "first_bin": ("a whole number of bins", lambda values: values % 1 == 0),
+    "asini": ("0 or more", lambda values: values >= 0),
+    "period": ("positive", lambda values: values > 0),
+}
 
 
 def signal_windows(case: str | Case, params: Mapping[str, Any]) -> np.ndarray:
@@ -33,19 +46,28 @@ def signal_windows(case: str | Case, params: Mapping[str, Any]) -> np.ndarray:
 
     `params` maps each name in `PARAMETERS` to n values, or to one value for all, in LAL's conventions
     and SI units. `first_bin` is a window's lowest bin, counted from 0 Hz in bins of one segment. The
-    part of a signal outside its window is left out.
+    part of a signal outside its window is left out. A binary also has `asini`, `period` and `t_asc`.
+    The spin and `phi0` refer to the GPS time `tref`, by default the case's start.
     """
-    case, checked = get_case(case), _checked(params)
+    case = get_case(case)
+    checked = _checked(params, case)
+    if "tref" in checked:
+        checked = source.moved(checked, case.start - checked["tref"])
     windows = allocate(case, len(checked["freq"]))
     inject(case, checked, windows)
     return windows
+
+
+def parameter_names(params: Mapping[str, Any]) -> tuple[str, ...]:
+    """The names that define the signals of `params`."""
+    return PARAMETERS + source.ORBIT * source.has_orbit(params)
 
 
 def inject(case: Case, params: Params, windows: np.ndarray) -> None:
     """Add signal i to `windows[i]`, which starts at its `first_bin` and may have any width."""
     step = max(1, _SIGNAL_SEGMENTS // case.segments)
     for start in range(0, len(windows), step):
-        part = {key: params[key][start : start + step] for key in PARAMETERS}
+        part = {key: params[key][start : start + step] for key in parameter_names(params)}
         strips(case, part).add_to(windows[start : start + step], part["first_bin"])
 
 
@@ -132,45 +154,65 @@ def _orbit(case: Case, params: Params) -> np.ndarray:
 
 def _samples_per_segment(case: Case, params: Params) -> int:
     """Enough for the fastest signal of the case's prior and of `params`."""
+    duration, top = case.segment_duration, case.freq[1]
 
-    def drift(freq: Any, f1dot: Any, f2dot: Any) -> Any:
-        return freq * MAX_ACCELERATION + abs(f1dot) + abs(f2dot) * case.span
+    def sweep(signal: Mapping[str, Any]) -> Any:
+        drift = signal["freq"] * MAX_ACCELERATION + abs(signal["f1dot"]) + abs(signal["f2dot"]) * case.span
+        if not source.has_orbit(signal):
+            return drift * duration
+        return drift * duration + OFF_CENTRE * tracks.orbit_sweep(
+            duration, *map(signal.get, ("freq", "asini", "period"))
+        )
 
-    of_prior = drift(case.freq[1], *(max(map(abs, ends)) for ends in case.spin_down_ranges(case.freq[1])))
-    fastest = drift(params["freq"], params["f1dot"], params["f2dot"]).max(initial=of_prior)
-    samples = max(128, 64 * math.ceil((fastest * case.segment_duration**2 + _TAIL_BINS) / 64))
+    f1dot, f2dot = (max(map(abs, limits)) for limits in case.spin_down_ranges(top))
+    fastest = {"freq": top, "f1dot": f1dot, "f2dot": f2dot}
+    if case.orbit:
+        fastest |= {"asini": case.orbit["asini"][1], "period": case.orbit["period"][0]}
+    widest = sweep(params).max(initial=sweep(fastest))
+    samples = max(128, 64 * math.ceil((widest * duration + _TAIL_BINS) / 64))  # FFTs like multiples of 64
     if samples * case.segments * len(case.detectors) > MAX_SAMPLES:
-        raise InputError(f"a drift of {fastest:.3g} Hz/s is too fast to model: check freq, f1dot and f2dot")
+        raise InputError(
+            f"a sweep of {widest:.3g} Hz in a segment is too fast to model: check freq, f1dot, f2dot and the orbit"
+        )
     return samples
 
 
-def _checked(params: Mapping[str, Any]) -> Params:
-    if missing := [key for key in PARAMETERS if key not in params]:
-        raise InputError(f"params lacks {', '.join(missing)}")
-    columns = []
-    for key in PARAMETERS:
+def _checked(params: Mapping[str, Any], case: Case) -> Params:
+    """A user's parameters as float arrays of one length."""
+    names = _checked_names([*params], case)
+    columns = {}
+    for key in names:
         try:
-            columns.append(np.array(params[key], float, ndmin=1))
+            columns[key] = np.array(params[key], float, ndmin=1)
         except (TypeError, ValueError) as error:
             raise InputError(f"{key} must be numbers: {error}") from None
-        if columns[-1].ndim > 1:
+        if columns[key].ndim > 1:
             raise InputError(f"{key} must be a one-dimensional array")
-    lengths = {len(column) for column in columns} - {1}
+    lengths = {len(column) for column in columns.values()} - {1}
     if len(lengths) > 1:
-        raise InputError(f"params differ in length: {dict(zip(PARAMETERS, map(len, columns), strict=True))}")
-    table = np.empty((len(PARAMETERS), max(lengths, default=1)))
-    for row, column in zip(table, columns, strict=True):
+        raise InputError(f"params differ in length: { ({key: len(column) for key, column in columns.items()}) }")
+    table = np.empty((len(names), max(lengths, default=1)))
+    for row, column in zip(table, columns.values(), strict=True):
         row[:] = column
-    arrays = dict(zip(PARAMETERS, table, strict=True))
     if not (finite := np.isfinite(table).all(1)).all():
-        raise InputError(f"{PARAMETERS[finite.argmin()]} must be finite")
-    for key, allowed, rule in (
-        ("freq", arrays["freq"] > 0, "positive"),
-        ("depth", arrays["depth"] > 0, "positive"),
-        ("cosi", abs(arrays["cosi"]) <= 1, "between -1 and 1"),
-        ("delta", abs(arrays["delta"]) <= np.pi / 2 + 1e-6, "between -pi/2 and pi/2 radians"),
-        ("first_bin", arrays["first_bin"] % 1 == 0, "a whole number of bins"),
-    ):
-        if not allowed.all():
+        raise InputError(f"{names[finite.argmin()]} must be finite")
+    arrays = dict(zip(names, table, strict=True))
+    for key, (rule, holds) in _RULES.items():
+        if key in arrays and not (allowed := holds(arrays[key])).all():
             raise InputError(f"{key} must be {rule} (got {arrays[key][~allowed][0]})")
+    if source.has_orbit(arrays):
+        source.check_orbit(arrays["asini"], arrays["period"])
     return arrays
+
+
+def _checked_names(given: list[str], case: Case) -> tuple[str, ...]:
+    if "h0" in given:
+        raise InputError("params cannot have h0, since windows are whitened: give depth, which is sqrt(Sn) / h0")
+    in_orbit = bool(case.orbit or set(given) & set(source.ORBIT))
+    names = PARAMETERS + source.ORBIT * in_orbit + ("tref",) * ("tref" in given)
+    if unknown := [str(key) for key in given if key not in names + DERIVED]:
+        known = ", ".join([*PARAMETERS, *source.ORBIT, "tref"])
+        raise InputError(f"params has {', '.join(unknown)}, which the signal model lacks: it takes {known}")
+    if missing := [key for key in names if key not in given]:
+        raise InputError(f"params lacks {', '.join(missing)}")
+    return names

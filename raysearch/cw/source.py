@@ -13,6 +13,7 @@ import numpy as np
 
 from raysearch.cw import geometry
 from raysearch.cw.geometry import Geometry
+from raysearch.errors import InputError
 
 Params = dict[str, np.ndarray]
 """Signal parameters by name, an array of length n each, in LAL's conventions and SI units."""
@@ -56,6 +57,15 @@ def has_orbit(params: Mapping[str, Any]) -> bool:
 def orbital_speed(params: Mapping[str, Any]) -> Any:
     """The largest Doppler shift that the orbit causes, relative to the frequency; 0 for a star alone."""
     return math.tau * params["asini"] / params["period"] if has_orbit(params) else 0.0
+
+
+def check_orbit(asini: Any, period: Any) -> None:
+    """Refuse orbits that are too fast for `orbit_delay`."""
+    if (speed := np.max(orbital_speed({"asini": asini, "period": period}), initial=0)) > MAX_ORBITAL_SPEED:
+        raise InputError(
+            f"asini and period give an orbital speed of {speed:.3g} c, past the limit of {MAX_ORBITAL_SPEED:g}: "
+            "asini is in light-seconds and period in seconds"
+        )
 
 
 def phase_parameters(params: Mapping[str, Any]) -> tuple[str, ...]:
@@ -103,7 +113,7 @@ def slopes(sampled: Geometry, params: Mapping[str, Any]) -> Params:
     rate = spin_frequency(_columns(params, SPIN), emitted)  # cycles for each second of delay
     if has_orbit(params):
         rate /= _orbit_redshift(sampled, params, emitted)
-        angle = _orbit_angle(sampled, params, emitted)
+        angle = orbit_angle(sampled, params, emitted)
         found["asini"] = -rate * np.sin(angle)
         found["t_asc"] = rate * (_orbit_redshift(sampled, params, emitted) - 1)
         found["period"] = found["t_asc"] * angle / math.tau
@@ -112,6 +122,12 @@ def slopes(sampled: Geometry, params: Mapping[str, Any]) -> Params:
     found["alpha"] = rate * _along(east * np.cos(delta)[:, None], sampled.position)
     found["delta"] = rate * _along(north, sampled.position)
     return found
+
+
+def orbit_angle(sampled: Geometry, params: Mapping[str, Any], emitted: np.ndarray) -> np.ndarray:
+    """Radians since the ascending node at `t_asc`."""
+    _, period, t_asc = _columns(params, ORBIT)
+    return math.tau * (emitted - (t_asc - sampled.start)) / period
 
 
 def pattern_amplitudes(h0: Any, cosi: Any, psi: Any, phi0: Any) -> np.ndarray:
@@ -156,12 +172,6 @@ def _emission_time(sampled: Geometry, params: Mapping[str, Any], at_barycentre: 
     return at_barycentre - orbit_delay(asini, period, at_barycentre - (t_asc - sampled.start))
 
 
-def _orbit_angle(sampled: Geometry, params: Mapping[str, Any], emitted: np.ndarray) -> np.ndarray:
-    """Radians since the ascending node at `t_asc`."""
-    _, period, t_asc = _columns(params, ORBIT)
-    return math.tau * (emitted - (t_asc - sampled.start)) / period
-
-
 def _orbit_redshift(sampled: Geometry, params: Mapping[str, Any], emitted: np.ndarray) -> np.ndarray:
     """Seconds at the barycentre for each second at the star."""
-    return 1 + np.reshape(orbital_speed(params), (-1, 1, 1)) * np.cos(_orbit_angle(sampled, params, emitted))
+    return 1 + np.reshape(orbital_speed(params), (-1, 1, 1)) * np.cos(orbit_angle(sampled, params, emitted))

@@ -7,8 +7,8 @@ import pytest
 from raysearch import streams
 from raysearch.cw import noise, prior, series, signals, tracks
 from raysearch.cw.bank import Bank
-from raysearch.cw.case import DAY
 from raysearch.cw.catalogue import get_case
+from raysearch.cw.constants import DAY
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 from raysearch.models import networks
@@ -46,13 +46,13 @@ def mid_span_frequency(case, params):
 
 
 @pytest.fixture(scope="module")
-def detector():
+def model():
     return SMALL.detector(CASE, SMALL.build(CASE))
 
 
 @pytest.mark.parametrize("stretch_segments", [0.5, 3])
-def test_stretch_spectra_are_padded_transforms_of_the_series(detector, stretch_segments):
-    layout = detector.network.layout.replace(stretch_segments=stretch_segments)
+def test_stretch_spectra_are_padded_transforms_of_the_series(model, stretch_segments):
+    layout = model.network.layout.replace(stretch_segments=stretch_segments)
     windows = noise.noise(CASE, rng(), 2, 16)
     samples = round(16 * stretch_segments)
     cut = np.zeros((2, 2, layout.stretches * samples), complex)
@@ -62,11 +62,11 @@ def test_stretch_spectra_are_padded_transforms_of_the_series(detector, stretch_s
     np.testing.assert_allclose(spectra[:, :2] + 1j * spectra[:, 2:], expected, atol=1e-4)
 
 
-def test_attention_keeps_the_loudest_track_of_each_block(detector):
+def test_attention_keeps_the_loudest_track_of_each_block(model):
     # With one slope, the scanned spectrum and the finer one are read at the same frequencies.
-    layout = detector.network.layout.replace(slopes=1)
+    layout = model.network.layout.replace(slopes=1)
     scan = layers.TrackLayer(layout)
-    scan.set_weights(detector.network.scan.get_weights())
+    scan.set_weights(model.network.scan.get_weights())
     spectra = layers.stretch_spectra(noise.noise(CASE, rng(), 1, 8), layout)
 
     def significance(tracks):
@@ -74,13 +74,13 @@ def test_attention_keeps_the_loudest_track_of_each_block(detector):
 
     places = np.arange(0, spectra.shape[2], layers.FINE_STEP, dtype=np.int32)
     everywhere = np.broadcast_to(places, (1, layout.filters, len(places)))
-    expected = significance(layers.Tracks(everywhere, np.zeros_like(everywhere)))
+    expected = significance(layers.KeptTracks(everywhere, np.zeros_like(everywhere)))
     found = significance(scan(spectra, blocks=2))
     np.testing.assert_allclose(found, expected.reshape(layout.filters, 2, -1).max(-1), atol=2e-3)
 
 
-def test_any_head_weights_give_chi_squared_noise(detector):
-    layout = detector.network.layout.replace(head_filters=1, codewords=1, head_groups=2)
+def test_any_head_weights_give_chi_squared_noise(model):
+    layout = model.network.layout.replace(head_filters=1, codewords=1, head_groups=2)
     keras.utils.set_random_seed(0)
     head = layers.CoherentHead(layout)
     head.readout.assign([1, 0])
@@ -91,23 +91,23 @@ def test_any_head_weights_give_chi_squared_noise(detector):
     assert excess.var() == pytest.approx(2 * 4 * layout.head_groups, rel=0.07)
 
 
-def test_starting_weights_detect_signals_and_place_them(detector):
+def test_starting_weights_detect_signals_and_place_them(model):
     windows, params = injected(CASE, 200)
-    threshold = detector.score(noise.noise(CASE, rng(3), 200), 0).max()
-    found = detector.score(windows, params["first_bin"]) > threshold
+    threshold = model.score(noise.noise(CASE, rng(3), 200), 0).max()
+    found = model.score(windows, params["first_bin"]) > threshold
     assert found.mean() > 0.85
-    error = detector.frequencies(windows, params["first_bin"]) - mid_span_frequency(CASE, params)
+    error = model.frequencies(windows, params["first_bin"]) - mid_span_frequency(CASE, params)
     assert np.mean(abs(error[found]) * CASE.segment_duration < 2) > 0.97
 
 
-def test_the_head_adds_most_of_the_power_coherently(detector):
+def test_the_head_adds_most_of_the_power_coherently(model):
     params = prior.draw(CASE, rng(), 32, depth=1)
-    logit = detector.score(signals.signal_windows(CASE, params), 0)
-    match = logit / detector.network.head.readout.numpy()[0] / signals.rho_squared(CASE, params)
+    logit = model.score(signals.signal_windows(CASE, params), 0)
+    match = logit / model.network.head.readout.numpy()[0] / signals.rho_squared(CASE, params)
     assert 0.65 < np.median(match) < match.max() < 1.01
 
 
-def test_sliding_agrees_with_scoring_wherever_the_signal_lies(detector):
+def test_sliding_agrees_with_scoring_wherever_the_signal_lies(model):
     width, count = 700, 12
     params = prior.draw(CASE, rng(), count, depth=8)
     middle = mid_span_frequency(CASE, params)
@@ -115,20 +115,20 @@ def test_sliding_agrees_with_scoring_wherever_the_signal_lies(detector):
     bands = noise.noise(CASE, rng(1), count, width)
     signals.inject(CASE, params | {"first_bin": first_bins}, bands)
     for band, first_bin, freq in zip(bands, first_bins, middle, strict=True):
-        slid, starts = detector.slide(band, first_bin), detector.window_starts(width)
-        scored = detector.score([band[:, start : start + CASE.bins] for start in starts], first_bin + starts)
+        slid, starts = model.slide(band, first_bin), model.window_starts(width)
+        scored = model.score([band[:, start : start + CASE.bins] for start in starts], first_bin + starts)
         assert slid.max() == pytest.approx(scored.max(), rel=0.1)
         assert 0 <= freq * CASE.segment_duration - first_bin - starts[slid.argmax()] < CASE.bins
-        table = detector.candidates(band, first_bin)
+        table = model.candidates(band, first_bin)
         loud = table["statistic"] > slid.max() / 2
         assert table["statistic"][loud] == [slid.max()]
         assert abs(table["freq"][loud] - freq) * CASE.segment_duration < 2
 
 
-def test_a_saved_network_gives_the_same_logits(detector, tmp_path):
+def test_a_saved_network_gives_the_same_logits(model, tmp_path):
     folder, crops = Folder(str(tmp_path)), noise.noise(CASE, rng(), 2, 48)
-    folder.write_bytes(networks.MODEL_FILE, networks.to_bytes(detector.network))
-    np.testing.assert_allclose(SMALL.load(folder)(crops), detector.network(crops), atol=1e-5)
+    folder.write_bytes(networks.MODEL_FILE, networks.to_bytes(model.network))
+    np.testing.assert_allclose(SMALL.load(folder)(crops), model.network(crops), atol=1e-5)
 
 
 def test_training_with_gaps_moves_every_weight_and_repairs_a_wrong_readout():
@@ -183,6 +183,7 @@ def test_the_layout_follows_the_case_and_the_settings():
     [
         (CompactSettings(filters=1024, head_filters=64, codewords=4096), CASE, "model.filters"),
         (CompactSettings(), CASE.replace(span=300 * DAY), "model.stretch_duration"),
+        (CompactSettings(), CASE.replace(asini=1, period=DAY), "orbit"),
     ],
 )
 def test_absurd_sizes_are_refused(settings, case, named):

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from lal_reference import lal_windows
 
 import raysearch
 from raysearch import streams
-from raysearch.cw import bank, geometry, kernels, prior, series, signals
+from raysearch.cw import bank, geometry, kernels, prior, series, signals, tracks
 from raysearch.cw.catalogue import get_case
-from raysearch.cw.reference import lal_windows
 from raysearch.errors import InputError
 
 
@@ -40,6 +40,59 @@ def test_signals_match_lal_for_other_dates_detectors_and_segments():
         start=1238166018.25, span="3d", detectors=["V1", "H1", "L1"], segment_duration="12h", freq=(300, 301), depth=20
     )
     assert_matches_lal(case, draw(case))
+
+
+BINARY = raysearch.Case(span="4d", freq=(100, 100.05), depth=20, sky="casa", asini=(1.44, 3.25), period=68023.92)
+ORBITS = [
+    BINARY,
+    BINARY.replace(freq=(30, 31), asini=0.1, period=("40 min", "2 h"), sky=None, f1dot=(-1e-9, 0)),
+    BINARY.replace(asini=(20, 60), period=("20 days", "90 days")),
+]
+
+
+@pytest.mark.parametrize("case", ORBITS)
+def test_binaries_match_lal_and_lie_whole_in_their_windows_and_in_the_bank(case):
+    params = draw(case, 8)
+    assert_matches_lal(case, params)
+    power = signals.rho_squared(case, params)
+    assert (norm(raysearch.signal_windows(case, params)) ** 2 / power).min() > 0.98
+    kept = signals.strips(case, params).trimmed(bank.strip_width(case)).values
+    assert (np.sum(abs(kept) ** 2, (1, 2, 3)) / power).min() > 0.99
+    seen = tracks.detector_frequency(case.observation, params, np.arange(0, case.span, 30)) * case.segment_duration
+    room = np.array([seen.min((1, 2)) - params["track_low"], params["track_high"] - seen.max((1, 2))])
+    assert -0.5 < room.min() < room.max() < 3
+    assert np.ptp(seen, 2).max() <= case.signal_width(case.segments)
+
+
+def test_an_orbit_or_another_epoch_is_used_in_any_case():
+    case = get_case("allsky-200")
+    assert_matches_lal(
+        case, draw(case, 2) | {"asini": np.full(2, 0.2), "period": np.full(2, 9e4), "t_asc": np.full(2, 1e9)}
+    )
+    params = draw(case, 2, f1dot=-5e-11)
+    assert_matches_lal(case, params | {"tref": np.full(2, case.start - 3e7), "freq": params["freq"] + 1.5e-3})
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"period": None}, "both"),
+        ({"period": 0.79}, "seconds"),
+        ({"asini": (3, 1)}, "asini"),
+        ({"sky": "crab"}, "casa"),
+    ],
+)
+def test_impossible_orbits_and_unknown_names_are_refused(change, message):
+    with pytest.raises(InputError, match=message):
+        BINARY.replace(**change)
+
+
+@pytest.mark.parametrize(
+    ("name", "position"),
+    [("Cas A", "23:23:27.9 +58:48:42"), ("G347.3", "17:13:28.3 -39:49:53.3"), ("Vela Jr.", "08:52:01.4 -46:17:53")],
+)
+def test_remnants_are_known_by_name(name, position):
+    assert BINARY.replace(sky=name).sky == pytest.approx(BINARY.replace(sky=position).sky, abs=1e-6)
 
 
 def test_the_compiled_loop_equals_its_formula():
@@ -145,6 +198,10 @@ def test_weights_scale_the_signal_and_gaps_hold_nothing():
         ({"first_bin": 0.5}, "first_bin"),
         ({"delta": 45}, "radians"),
         ({"f1dot": 1.0}, "too fast"),
+        ({"alpha": 287.8}, "radians"),
+        ({"h0": 1e-24}, "depth"),
+        ({"asini": 2.0}, "lacks period, t_asc"),
+        ({"f3dot": 1e-30, "ecc": 0.1}, "f3dot, ecc"),
     ],
 )
 def test_impossible_parameters_are_refused_by_name(change, message):

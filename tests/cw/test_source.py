@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from lal_reference import lal_windows
 
 from raysearch.cw import fitting, fstatistic, geometry, noise, source
 from raysearch.cw.basis import Basis
@@ -11,7 +12,6 @@ from raysearch.cw.case import Case
 from raysearch.cw.constants import DAY, YEAR
 from raysearch.cw.fstatistic import Baseband
 from raysearch.cw.observation import Observation
-from raysearch.cw.reference import lal_windows
 
 START = 1_238_166_018
 TWO_YEARS = Observation(("H1", "L1"), START, 730 * DAY)

@@ -18,23 +18,23 @@ if TYPE_CHECKING:
     from raysearch.models.compact.settings import CompactSettings
 
 STRETCH_DAYS = (1, 1 / 2, 1 / 4, 1 / 8)
-MAX_TAPS = 15  # a stretch that needs more is too long, unless it is the shortest
+MAX_TAPS = 15  # the scan costs in proportion; a stretch that needs more is too long, unless it is the shortest
 FULL_GROUPS = 4  # more groups than this share the codewords' cost, with fewer each
 KEPT_SHARE = 1e-4  # about the share of independent tracks that attention keeps
-PATCHES_TRIED = 8
+PATCHES_TRIED = 8  # patches are alike, so a few tell the taps and the power caught
 MAX_FAN_TERMS = 1600  # slopes x stretches: each is one slice in the compiled graph
 SCAN_POWER, HEAD_POWER = 0.92, 0.97  # the share of a signal's power that the taps must hold
 SLOPE_COVERAGE = 0.97  # the share of signals whose slope lies within the fan
 FREQUENCY_ERROR = 0.25  # bins; standard deviation of a kept track about the signal's
 DRIFT_ERROR = 0.7  # bins over the whole span, likewise
 BLOCK_BINS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)  # lengths that FFTs like
-POINTS_A_TEMPLATE = 60
-SIGNALS_A_FILTER = 96
+POINTS_A_TEMPLATE = 60  # for k-means; a centre is then good to an eighth of its patch
+SIGNALS_A_FILTER = 96  # for the principal components; more than a filter has weights in a stretch
 KERNEL_SIZE = 3.0  # the layers ignore a kernel's scale: it only sets how fast the optimiser changes it
 
 
 @dataclass(frozen=True)
-class Design:
+class CompactDesign:
     layout: Layout
     stretches: Stretches
     centres: np.ndarray  # [filter, 11]
@@ -51,7 +51,7 @@ class _Cover(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4)
-def design(settings: "CompactSettings", case: Case) -> Design:
+def design(settings: "CompactSettings", case: Case) -> CompactDesign:
     """The most sensitive stretch for the filters, and the longest coherence that the codewords cover."""
     rng = streams.generator(0, "train/compact-design")
     points = draw_points(case, rng, POINTS_A_TEMPLATE * settings.filters * settings.head_filters)
@@ -63,10 +63,7 @@ def design(settings: "CompactSettings", case: Case) -> Design:
     metric = stretches.metric()
     patch = banks.nearest(points, centres, metric)[0]
 
-    reach = np.quantile(abs(stretches.slope(points - centres[patch])), SLOPE_COVERAGE)
-    step = settings.slope_step / stretches.count
-    slopes = min(math.ceil(2 * reach / step + 1e-6), max(MAX_FAN_TERMS // stretches.count, 1))
-    step = max(step, 2 * reach / slopes)
+    slopes, step = _fan(stretches, points - centres[patch], settings)
 
     points[:, ERRORS] = rng.normal(0, (FREQUENCY_ERROR, DRIFT_ERROR / stretches.count), (len(points), 2))
     # A centre that repeats another wins no points, and takes that one's.
@@ -76,12 +73,7 @@ def design(settings: "CompactSettings", case: Case) -> Design:
         [own - near[banks.nearest(own, near, metric)[0]] for own, near in zip(members, head_centres, strict=True)]
     )
     offsets = rng.permutation(offsets)[: POINTS_A_TEMPLATE * settings.codewords]
-    for groups in sorted({math.ceil(stretches.count / length) for length in range(1, stretches.count + 1)}):
-        metric = stretches.phase_metric(math.ceil(stretches.count / groups))
-        size = min(settings.codewords, max(FULL_GROUPS * settings.codewords // groups, 1))
-        codebook = _templates(offsets, metric, size if groups < stretches.count else 1, rng)
-        if banks.nearest(offsets, codebook, metric)[1].mean() <= settings.codeword_mismatch:
-            break
+    groups, codebook = _longest_coherence(stretches, offsets, settings, rng)
 
     def scaled(taps: int) -> int:
         return int(taps * settings.kernel_scale) | 1
@@ -100,10 +92,10 @@ def design(settings: "CompactSettings", case: Case) -> Design:
         head_groups=groups,
         codewords=len(codebook),
     )
-    return Design(layout, stretches, centres, members, head_centres, codebook)
+    return CompactDesign(layout, stretches, centres, members, head_centres, codebook)
 
 
-def starting_weights(plan: Design) -> dict[str, np.ndarray]:
+def starting_weights(plan: CompactDesign) -> dict[str, np.ndarray]:
     """The weights that physics gives, by name; `layers` describes their shapes."""
     layout, stretches = plan.layout, plan.stretches
     patches = list(zip(plan.centres, plan.members, plan.head_centres, strict=True))
@@ -154,9 +146,30 @@ def _cover(stretches: Stretches, points: np.ndarray, settings: "CompactSettings"
     caught = np.mean(
         [_principal_filters(stretches, own, centre, min(taps, MAX_TAPS))[1].sum() for own, centre in tried]
     )
-    freedom = 4 * stretches.count
+    freedom = 4 * stretches.count  # of the chi² law of a track's summed power
     handicap = stretches.count**0.1  # short stretches also leave the head more phases to find
     return _Cover(handicap * (chdtri(freedom, KEPT_SHARE) - freedom) / caught, stretches, centres, taps)
+
+
+def _fan(stretches: Stretches, offsets: np.ndarray, settings: "CompactSettings") -> tuple[int, float]:
+    """How many slopes cover the signals at `offsets` from their filters, and their step in bins a stretch."""
+    reach = np.quantile(abs(stretches.slope(offsets)), SLOPE_COVERAGE)
+    step = settings.slope_step / stretches.count
+    slopes = min(math.ceil(2 * reach / step + 1e-6), max(MAX_FAN_TERMS // stretches.count, 1))
+    return slopes, max(step, 2 * reach / slopes)
+
+
+def _longest_coherence(
+    stretches: Stretches, offsets: np.ndarray, settings: "CompactSettings", rng: np.random.Generator
+) -> tuple[int, np.ndarray]:
+    """The fewest groups of stretches whose phases a codebook covers well enough, and that codebook."""
+    for groups in sorted({math.ceil(stretches.count / length) for length in range(1, stretches.count + 1)}):
+        metric = stretches.phase_metric(math.ceil(stretches.count / groups))
+        size = min(settings.codewords, max(FULL_GROUPS * settings.codewords // groups, 1))
+        codebook = _templates(offsets, metric, size if groups < stretches.count else 1, rng)
+        if banks.nearest(offsets, codebook, metric)[1].mean() <= settings.codeword_mismatch:
+            break
+    return groups, codebook
 
 
 def _templates(
@@ -178,7 +191,7 @@ def _principal_filters(
     return filters[..., -2:], np.maximum(power[:, None, -2:], 0) / len(members)
 
 
-def _log_prior(plan: Design, centre: np.ndarray, members: np.ndarray, head_centres: np.ndarray) -> np.ndarray:
+def _log_prior(plan: CompactDesign, centre: np.ndarray, members: np.ndarray, head_centres: np.ndarray) -> np.ndarray:
     """[slope, head filter] log of the share of a patch's signals that each pair holds."""
     slope = plan.stretches.slope(members - centre) - members[:, ERRORS][:, 1]
     place = abs(slope[:, None] - plan.layout.fan).argmin(1)

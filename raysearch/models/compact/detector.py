@@ -73,7 +73,7 @@ class CompactDetector(Detector):
         """[2, n, block] logits and positions of `inputs` [n, segments, any bins, channels]."""
         # Padding to whole blocks, and on a CPU to whole batches, leaves one shape to compile.
         bins = self._block * math.ceil(inputs.shape[2] / self._block)
-        model = self._compiled.get(bins) or self._compiled.setdefault(bins, _Blocks(self.network))
+        model = self._compiled.get(bins) or self._compiled.setdefault(bins, _CompiledBlocks(self.network))
         outputs = networks.predict(
             model, networks.pad(inputs, 2, bins), self._batch_size(bins), 8 if self.on_gpu else 1
         )
@@ -89,7 +89,7 @@ class CompactDetector(Detector):
         return networks.batch_size((max(inputs, activations // ACTIVATIONS_AN_INPUT),))
 
 
-class _Blocks(keras.Model):
+class _CompiledBlocks(keras.Model):
     """The network's blocks, compiled, with its weights shared: [batch, block, (logit, position)]."""
 
     def __init__(self, network: CompactNetwork) -> None:

@@ -19,7 +19,7 @@ FINE_STEP = HEAD_OVERSAMPLING // SCAN_OVERSAMPLING
 TINY = 1e-6
 
 
-class Tracks(NamedTuple):
+class KeptTracks(NamedTuple):
     """The tracks that attention keeps; each field is int32 [batch, filter, block]."""
 
     place: Tensor  # frequency at mid-span, in samples of the head's spectrum
@@ -89,7 +89,7 @@ class TrackLayer(keras.Layer):
         self.drift = self.add_weight(rows, "zeros", trainable=False)
         self.built = True
 
-    def call(self, spectra: Tensor, blocks: int) -> Tracks:
+    def call(self, spectra: Tensor, blocks: int) -> KeptTracks:
         """Hard attention: the choice of tracks passes no gradient."""
         shifts = self.layout.shifts(SCAN_OVERSAMPLING)
         reach = int(np.abs(shifts).max())
@@ -109,7 +109,7 @@ class TrackLayer(keras.Layer):
         index = ops.reshape(index, (len(shifts.T), -1, place.shape[1], blocks * len(shifts)))
         fan = ops.sum(ops.take_along_axis(power, index, axis=-1), axis=0)
         slope = ops.argmax(ops.reshape(fan, (-1, *place.shape[1:], len(shifts))), axis=-1)
-        return Tracks(place * FINE_STEP, slope)
+        return KeptTracks(place * FINE_STEP, slope)
 
     def _power(self, spectra: Tensor, margin: int) -> Tensor:
         """[stretch, batch, filter, frequency] power without the filters' drifts, and `margin` each side."""
@@ -134,7 +134,7 @@ class TrackLayer(keras.Layer):
         drifts = ops.transpose(ops.cast(self.drift, "int32"))
         return ops.map(one_stretch, (matrix, ops.transpose(wrapped, (1, 0, 3, 2)), drifts))
 
-    def follow(self, tracks: Tracks) -> Tensor:
+    def follow(self, tracks: KeptTracks) -> Tensor:
         """[batch, filter, block, stretch] sample of the head's spectrum that each track passes through."""
         drift = FINE_STEP * ops.cast(self.drift, "int32")[:, None, :]
         fan = ops.take(self.layout.shifts(HEAD_OVERSAMPLING), tracks.slope, axis=0)

@@ -14,7 +14,7 @@ BIAS_RATE = 10  # the biases have much further to move than any other weight
 NOISE_LOGIT = -1.5  # about where training leaves a typical crop of noise
 
 
-class Blocks(NamedTuple):
+class BlockLogits(NamedTuple):
     """What the network says of each block of frequency: [batch, block]."""
 
     logit: Tensor
@@ -62,7 +62,7 @@ class CompactNetwork(keras.Model):
         blocks = self.blocks(windows)
         return ops.stack([ops.max(blocks.logit, axis=1), ops.max(blocks.scan_logit, axis=1)], axis=-1)
 
-    def blocks(self, windows: Tensor) -> Blocks:
+    def blocks(self, windows: Tensor) -> BlockLogits:
         layout = self.layout
         blocks = math.ceil(windows.shape[2] / layout.block_bins)
         windows = ops.pad(windows, ((0, 0), (0, 0), (0, blocks * layout.block_bins - windows.shape[2]), (0, 0)))
@@ -79,7 +79,7 @@ class CompactNetwork(keras.Model):
         position = ops.cast(tracks.place, "float32") / HEAD_OVERSAMPLING + bend
         logits = coherent + self.gain[0] * significance
         likeliest = ops.take_along_axis(position, ops.argmax(logits, axis=1)[:, None], axis=1)[:, 0]
-        return Blocks(
+        return BlockLogits(
             ops.logsumexp(logits, axis=1) + BIAS_RATE * self.bias[0],
             ops.logsumexp(self.gain[1] * significance, axis=1) + BIAS_RATE * self.bias[1],
             likeliest / layout.stretch_segments,

@@ -62,6 +62,8 @@ class CompactSettings(ModelSettings):
         }
 
     def check(self, case: Case) -> None:
+        if case.orbit:
+            raise InputError("the compact network follows stars alone: for an orbit, use large-kernel or your own")
         stretches = math.ceil(case.segments / design.stretch_lengths(self, case)[-1])
         if stretches > MAX_STRETCHES:
             raise InputError(
