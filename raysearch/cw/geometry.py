@@ -105,13 +105,29 @@ def shapiro_delay(from_sun: np.ndarray, directions: np.ndarray) -> np.ndarray:
     return SUN_SCHWARZSCHILD * (np.log(AU / path) + 2 * through_sun * (1 - impact / SUN_RADIUS))
 
 
-@functools.cache
 def ephemeris(name: str = EPHEMERIS) -> Any:
     """LAL's ephemeris of the Earth and the Sun."""
+    return _read_ephemeris(name)
+
+
+@functools.cache
+def _read_ephemeris(name: str) -> Any:
     import lalpulsar
     from solar_system_ephemerides.paths import body_ephemeris_path
 
     return lalpulsar.InitBarycenter(*(str(body_ephemeris_path(body, name)) for body in ("earth", "sun")))
+
+
+def lal_times(start: float, times: np.ndarray) -> Any:
+    """`times` (s after GPS `start`) as LAL's vector of timestamps."""
+    import lal
+    import lalpulsar
+
+    epoch, stamps = lal.LIGOTimeGPS(start), lalpulsar.CreateTimestampVector(len(times))
+    stamps.deltaT = GRID_STEP
+    for index, time in enumerate(times):
+        stamps.data[index] = epoch + float(time)
+    return stamps
 
 
 @functools.lru_cache(maxsize=32)
@@ -140,12 +156,8 @@ def _ask_lal(detector: str, start: float, times: np.ndarray) -> np.ndarray:
     import lal
     import lalpulsar
 
-    epoch = lal.LIGOTimeGPS(start)
-    stamps = lalpulsar.CreateTimestampVector(len(times))
-    stamps.deltaT = GRID_STEP
-    for index, time in enumerate(times):
-        stamps.data[index] = epoch + float(time)
-    states = lalpulsar.GetDetectorStates(stamps, lal.cached_detector_by_prefix[detector], ephemeris(EPHEMERIS), 0.0)
+    epoch, stamps = lal.LIGOTimeGPS(start), lal_times(start, times)
+    states = lalpulsar.GetDetectorStates(stamps, lal.cached_detector_by_prefix[detector], ephemeris(), 0.0)
     from_sun = np.array([state.earthState.se for state in states.data])
     tensor = [[getattr(state.detT, f"d{i + 1}{j + 1}") for i, j in TENSOR_ENTRIES] for state in states.data]
 
