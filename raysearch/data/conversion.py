@@ -17,8 +17,8 @@ from raysearch.data.dataset import NEARLY_RECTANGULAR, SftSet
 
 LEAKAGE_BINS = 32  # of an SFT, kept on either side; they hold all but 0.3 % of a signal's power
 NOISE_BINS = 512  # read on either side to estimate the noise, where the files have them
-MAX_MARGIN = 2.0  # Hz; the limit of both, for very short SFTs
-LEAST_COVER = 0.05  # where the squared windows add up to less, there is a gap
+MAX_MARGIN = 2.0  # Hz; the limit of both for very short SFTs, since the floor is not smooth over more
+LEAST_COVER = 0.05  # where the squared windows add up to less there is a gap, since undoing them would magnify errors
 UNIT = 1e-23  # of strain; squares of less underflow in float32
 
 
@@ -145,7 +145,7 @@ def echo_level(sets: Sequence[SftSet], case: Case, bins: range, low: np.ndarray,
         first = max(sfts.band[0], bins.start / case.segment_duration - margin(sfts, LEAKAGE_BINS))
         last = min(sfts.band[1], bins.stop / case.segment_duration + margin(sfts, LEAKAGE_BINS))
         room = np.minimum(room, np.minimum(low - first, last - high) * sfts.duration)
-    return (0.3 / np.maximum(room, 2)) ** 2
+    return (0.3 / np.maximum(room, 2)) ** 2  # about 1 / (π room)², the leakage that was cut off
 
 
 def duty(case: Case, parts: int = 1) -> np.ndarray:

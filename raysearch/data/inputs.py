@@ -13,7 +13,7 @@ from raysearch.data.settings import DataSettings
 from raysearch.errors import InputError
 from raysearch.formats import lists, paths, segments, sfts, strain_files
 
-LEAST_DATA = 3600.0  # s, summed over detectors
+LEAST_DATA = 3600.0  # s, summed over detectors: two of the usual SFTs, since one cannot separate the polarisations
 
 
 def open_sfts(settings: DataSettings, scratch: Path) -> list[SftSet]:

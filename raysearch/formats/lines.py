@@ -24,14 +24,14 @@ _VOCABULARY = Vocabulary(
         "right": r"right( width| wing)?",
         "half width": r"half ?width|hwhm",
         "full width": r"full ?width|fwhm",
-        "spacing": r"spacing",
+        "spacing": r"(comb )?spacing",
         "count": r"count|(n|num|number) harmonics",
-        "type": r"type",
+        "type": r"(comb )?type",
         "offset": r"offset",
         "first": r"first( harmonic)?",
         "last": r"last( harmonic)?",
     },
-    r"frequency|freq|f|line|comb|visible",
+    r"frequency|freq|f|line|visible",
 )
 _LIGO = ("spacing", "type", "offset", "first", "last", "left", "right")
 _S5 = ("low", "spacing", "count", "left", "right")
@@ -42,6 +42,7 @@ _LAYOUTS = [
     ("frequency", "full width"),
     ("frequency", "low", "high"),
 ]
+_MANY = re.compile(r"\b(comb|harmonics|multiples)\b", re.IGNORECASE)
 _ADVICE = "name the columns `frequency`, `low,high`, `frequency,left,right` or `frequency,half width`"
 
 
@@ -94,8 +95,11 @@ def _band(table: TextTable, row: Row, columns: list[str]) -> tuple[float, float]
     named = dict(zip(("low", "high") if written_as_band else columns, values, strict=True))
     half, freq = named.get("half width", named.get("full width", 0) / 2), named.get("frequency", np.nan)
     low, high = named.get("low", freq - named.get("left", half)), named.get("high", freq + named.get("right", half))
-    if not 0 <= low <= high or min(values) < 0 or high == 0:
+    outside = freq < low or freq > high or low < freq / 2  # as when edges are called widths, or the reverse
+    if not 0 <= low <= high or min(values) < 0 or high == 0 or outside:
         raise row.error("a line is `frequency`, `low high` or `frequency left-width right-width`")
+    if table.columns is None and low == high and row.has_words and _MANY.search(row.remark):
+        raise row.error("write a comb as `start spacing count left-width right-width`, or start the remark with #")
     if table.columns is None and not written_as_band and high - low > max(WIDEST_HZ, WIDEST_SHARE * low):
         raise row.error(f"this would veto {low:g} to {high:g} Hz: if so, write `{low:g} - {high:g}`; if not, {_ADVICE}")
     return low, high

@@ -28,11 +28,11 @@ _TIMESTAMPS = Vocabulary(
 _SPECTRUM = Vocabulary(
     {
         "frequency": r"|f|freq|frequency",
-        "asd": r"asd|amplitude spectral density|sqrt ?(psd|sn|sh)",
-        "psd": r"psd|power spectral density|sn|sh",
-        "density": r"strain|noise|density|sensitivity",
+        "asd": r"([hlv]1 )?(asd|amplitude spectral density|sqrt ?(psd|sn|sh))( [hlv]1)?",
+        "psd": r"([hlv]1 )?(psd|power spectral density|sn|sh)( [hlv]1)?",
+        "density": r"[hlv]1|strain|noise|density|sensitivity",
     },
-    r"[hlv]1|strain(?= [a-z])",
+    r"strain(?= [a-z])",
 )
 
 

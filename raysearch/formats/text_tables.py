@@ -19,14 +19,26 @@ _EXTRAS = {
     REMARK: r"comments?|causes?|descriptions?|notes?|remarks?|sources?|origin|name|label|reason",
     IGNORED: r"index|id|n|no|seg|segment|unnamed \d+|snr|amplitude|height|power|significance",
 }
-_SCALES = {"hz": 1.0, "khz": 1e3, "mhz": 1e-3, "s": 1.0, "sec": 1.0, "gps": 1.0}
+_SCALES = {"hz": 1.0, "khz": 1e3, "mhz": 1e-3, "s": 1.0, "sec": 1.0, "gps": 1.0}  # units that a value may carry
+_HEADER_SCALES = {  # patterns of the units that change a whole column
+    r"(?<![a-z])khz": 1e3,
+    r"(?<![a-z])mhz": 1e-3,
+    r"[\[(]min(ute)?s?[\])]": 60.0,
+    r"[\[(](h|hrs?|hours?)[\])]": 3600.0,
+    r"[\[(](d|days?)[\])]": 86400.0,
+}
 _UNIT = rf"(?:{'|'.join(_SCALES)})\b"
-_AMOUNT = rf"([+-]?[.,]?\d(?:[\d.,]|[ '\u00a0\u202f](?=\d{{3}}\b))*(?:e[+-]?\d+)?)\s*({_UNIT})?"
 _SPAN = r"\s*(-|–|—|to|±|\+/?-)\s*"
+
+# A cell between separators: a number, whose thousands may be spaced, with a unit; or two, as in `60 +/- 0.1 Hz`.
+_AMOUNT = rf"([+-]?[.,]?\d(?:[\d.,]|[ '\u00a0\u202f](?=\d{{3}}\b))*(?:e[+-]?\d+)?)\s*({_UNIT})?"
 _QUANTITY = re.compile(rf"{_AMOUNT}(?:{_SPAN}{_AMOUNT})?", re.IGNORECASE)
 _VALUE = re.compile(rf"{_QUANTITY.pattern}|[\d.]+mjd", re.IGNORECASE)  # LAL's timestamps may be Julian dates
+
+# A cell between spaces: such a quantity without spaced thousands, or a word with its unit in brackets.
 _PLAIN = rf"[+-]?[\d.,]+(?:e[+-]?\d+)?(?:\s*{_UNIT})?"
 _WORD = re.compile(rf"{_PLAIN}(?:{_SPAN}{_PLAIN})?(?!\S)|\S+(?:\s+[\[(].*?[\])](?!\S))?", re.IGNORECASE)
+
 _COMMENT = re.compile(r"%|/\*|#(?!N/A|[A-Z/0]+[!?])")  # a spreadsheet's #N/A or #DIV/0! is a damaged value
 _STARTS_WITH_NUMBER = re.compile(r'[\s,;"]*[+-]?\.?\d')
 _DAMAGED_ROW = re.compile(r"^\W*(n/?a|nan|inf|null|none)\b|#|(?<![\w.])(\d+[.,]\d+|\d{9,})\b", re.IGNORECASE)
@@ -145,7 +157,7 @@ def _line(number: int, written: str) -> _Line:
 
 
 def _first_row(lines: Sequence[_Line], vocabulary: Vocabulary) -> tuple[int, _Header | None]:
-    """Where the rows start, and their header. One in a comment counts if it comes last and fits the first row."""
+    """Where the rows start, and their header."""
     header = None
     for index, line in enumerate(lines):
         if not line.text:
@@ -157,12 +169,18 @@ def _first_row(lines: Sequence[_Line], vocabulary: Vocabulary) -> tuple[int, _He
         elif header:
             return index, header
         elif _STARTS_WITH_NUMBER.match(line.text):
-            found = _header(lines[index - 1].comment, vocabulary) if index and not lines[index - 1].text else None
-            if found and found.separator in " \t":
-                found = found._replace(separator=_separator(line.text))
-            cells = len(_split(line.text, found.separator)) if found else 0
-            return index, found if found and (cells == len(found.names) or found.kinds[-1] == REMARK) else None
+            return index, _commented_header(lines[:index], line.text, vocabulary)
     return len(lines), None
+
+
+def _commented_header(before: Sequence[_Line], first_row: str, vocabulary: Vocabulary) -> _Header | None:
+    """The last comment that reads as a header and fits the first row."""
+    for header in filter(None, (_header(line.comment, vocabulary) for line in reversed(before) if not line.text)):
+        if header.separator in " \t":
+            header = header._replace(separator=_separator(first_row))
+        if len(_split(first_row, header.separator)) == len(header.names) or header.kinds[-1] == REMARK:
+            return header
+    return None
 
 
 def _header(text: str, vocabulary: Vocabulary) -> _Header | None:
@@ -181,6 +199,7 @@ def _header(text: str, vocabulary: Vocabulary) -> _Header | None:
 
 
 def _kind(name: str, vocabulary: Vocabulary) -> str | None:
+    """The column that a header's name stands for, whatever its case, punctuation and unit."""
     if not name:
         return IGNORED  # pandas's index
     words = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])(?!Hz)", " ", re.sub(r"[\[(（].*[\])）]", " ", name)).lower()
@@ -196,8 +215,7 @@ def _is_column(kind: str | None) -> bool:
 
 
 def _scale(name: str) -> float:
-    unit = re.search(r"(?<![a-z])[km]hz", name.lower())
-    return _SCALES[unit[0]] if unit else 1.0
+    return next((scale for unit, scale in _HEADER_SCALES.items() if re.search(unit, name.lower())), 1.0)
 
 
 def _units_row(text: str, header: _Header) -> list[str] | None:

@@ -39,7 +39,7 @@ def saved(tmp_path):
         (pd.DataFrame({"SNR": [410, 9], "Frequency (Hz)": [35.9, 60]}).to_csv(sep="\t"), LINES),
         (pd.DataFrame({"what": ["a; b", "c"], "freq_hz": [35.9, 60]}).to_csv(sep=";", decimal=",", index=False), LINES),
         ("frequency,SNR\n35.9,410\n60.0,1250\n", LINES),
-        ("# frequency snr\n35.9 41\n60 65\n", LINES),
+        ("# frequency snr\n# of H1\n35.9 41\n60 65\n", LINES),
         ("Frequenz\n35,90\n60,00\n", LINES),
         ("Lines of H1\n\n35.9 Hz calibration\n60Hz mains\n", LINES),
         ("Line frequency\nkHz\n0.0359\n0.06\n", LINES),
@@ -102,6 +102,10 @@ def test_segments_are_read_as_people_save_them(saved, content):
     assert lists.read_segments(saved(content)).tolist() == SEGMENTS
 
 
+def test_a_header_may_give_a_duration_in_hours(saved):
+    assert lists.read_segments(saved("start,duration (h)\n1238166018,2\n")).tolist() == [[1238166018, 1238173218]]
+
+
 def test_gwpy_flags_are_read_and_vetoes_are_not_kept(tmp_path):
     DataQualityFlag("H1:BAD:1", SEGMENTS, [[1e9, 1.3e9]], isgood=False).write(path := str(tmp_path / "flag.json"))
     assert lists.read_segments(path).tolist() == SEGMENTS
@@ -123,7 +127,7 @@ def test_timestamps_are_read_as_lal_does(saved, text):
     [
         "0 0\n10 4e-46\n20 9e-46\n30 0\n",
         "ASD [1/sqrt(Hz)],Frequency [Hz]\n3e-23,20\n2e-23,10\n",
-        "f;PSD\n10;4,0E-46\n20;9,0E-46\n",
+        "f;H1 PSD\n10;4,0E-46\n20;9,0E-46\n",
     ],
 )
 def test_spectra_become_amplitudes(saved, text):
@@ -163,6 +167,9 @@ def float32_psd(least):
         (read_lines, "tone,loudness\n35.9,41\n", "cannot tell what tone, loudness hold"),
         (read_lines, "frequency,SNR\n35,9,410\n", "line 2: the header names 2"),
         (read_lines, "# all values in kHz\n1.0837\n", "names a unit"),
+        (read_lines, "frequency,left,right\n60,59.9,60.1\n", "left-width"),
+        (read_lines, "frequency,low,high\n60,0.1,0.2\n", "low high"),
+        (read_lines, "60 Hz and its harmonics\n", "write a comb as"),
         (read_lines, "60 width 0.1\n", "numbers must come first"),
         (read_lines, "10 2 0 20 22 0.02 0.02\n", "name the run"),
         (read_lines, "1 1 0 1 1e9 0.1 0.1\n", "more than 2,000,000"),

@@ -6,6 +6,7 @@ from pathlib import Path
 import lalpulsar
 import numpy as np
 import pytest
+from sft_files import Files
 
 from raysearch.data import conversion, inputs, screening
 from raysearch.data.left_out import Reason
@@ -53,6 +54,11 @@ def drowned(values):
     return values + np.random.default_rng(2).normal(0, 1e-17, (*values.shape, 2)).view(complex)[..., 0]
 
 
+@pytest.fixture(scope="module")
+def hundred_sfts(tmp_path_factory):
+    return Files(tmp_path_factory.mktemp("sfts")).make(duration=180000, **ONE).add_line(FREQ, AMPLITUDE).header().path
+
+
 @pytest.mark.parametrize("rows", [slice(20, 21), slice(0, None, 10), slice(30, 40)], ids=["one", "spread", "together"])
 @pytest.mark.parametrize(
     ("change", "reason"),
@@ -67,12 +73,13 @@ def drowned(values):
     ],
     ids=["zeros", "dropout", "low", "lower", "mostly gated", "half gated", "loud"],
 )
-def test_bad_sfts_cost_their_share_and_no_more(files, rows, change, reason):
+def test_bad_sfts_cost_their_share_and_no_more(files, hundred_sfts, rows, change, reason):
     def spoil(values, _):
         values[rows] = change(values[rows])
         return values
 
-    data = opened(files.make(duration=180000, **ONE).add_line(FREQ, AMPLITUDE).edit(spoil))
+    shutil.copy(hundred_sfts, files.folder)
+    data = opened(files.edit(spoil))
     count = len(range(100)[rows])
     found, claimed = measured(data, files.start, 180000)
     assert found == pytest.approx(1, abs=0.06)
