@@ -11,7 +11,7 @@ from scipy.signal import CZT
 
 from raysearch.cw import noise, series
 from raysearch.cw.case import Case
-from raysearch.cw.observation import Stretch
+from raysearch.cw.observation import Interval
 from raysearch.data import floor, loud
 from raysearch.data.dataset import NEARLY_RECTANGULAR, SftSet
 
@@ -176,7 +176,7 @@ def _read(
     """The band, and `beyond` Hz on either side. None if the detector has no data here. An SFT of zeros is a gap."""
     bins = sfts.bins_within(low - beyond, high + beyond)
     values = sfts.load(bins)
-    present = values.any(1)
+    present = np.asarray(values.any(1))
     if not present.any():
         return None
     sfts, freq = sfts.only(present), np.array(bins) / sfts.duration
@@ -209,10 +209,10 @@ def _spans(sfts: SftSet) -> np.ndarray:
     return np.array([starts, ends])
 
 
-def _weights(spectra: _Spectra, case: Case, reference: float) -> list[Stretch]:
+def _weights(spectra: _Spectra, case: Case, reference: float) -> list[Interval]:
     """Rows of (start, end, weight), in which neighbours of equal weight are joined."""
     edges = np.clip(_spans(spectra.sfts) - case.start, 0, case.span).round(3).tolist()
-    rows: list[Stretch] = []
+    rows: list[Interval] = []
     for start, end, weight in zip(*edges, np.sqrt(reference / spectra.sn), strict=True):
         weight = float(f"{weight:.3g}")
         if rows and rows[-1][1:] == (start, weight):

@@ -164,14 +164,14 @@ def _taper_seen(files: list[SftFile], likely: float | None) -> float:
 
     In between it is `likely`, the window of the other files.
     """
-    correlations, pairs = [], 0
-    for file in files[:: -(-len(files) // 64)]:  # up to 64 files, 64 SFTs of each and 4096 bins
+    correlations: list[float] = []
+    pairs = 0
+    for file in files[_spread(len(files))]:
         middle = len(file.bins) // 2
-        values = file.load(
-            file.bins[max(0, middle - 2048) : middle + 2048], slice(None, None, -(-len(file.starts) // 64))
-        )
-        steps = np.cos(np.diff(np.angle(values[values.any(1)])))
-        correlations, pairs = correlations + steps.mean(1).tolist() if steps.size else correlations, pairs + steps.size
+        values = file.load(file.bins[max(0, middle - 2048) : middle + 2048], _spread(len(file.starts)))
+        if (steps := np.cos(np.diff(np.angle(values[values.any(1)])))).size:
+            correlations += steps.mean(1).tolist()
+            pairs += steps.size
     if pairs < 100:  # too few to tell the two apart
         return likely or 0.0
     correlation, error = np.median(correlations), 3 / math.sqrt(pairs)  # four standard deviations
@@ -185,6 +185,11 @@ def _taper_seen(files: list[SftFile], likely: float | None) -> float:
             "give its Tukey parameter, as in --set taper=0.5"
         )
     return likely
+
+
+def _spread(count: int) -> slice:
+    """A sample of up to 64 of `count` items."""
+    return slice(None, None, math.ceil(count / 64))
 
 
 def _mismatch(one: SftFile, other: SftFile) -> InputError:

@@ -43,24 +43,22 @@ open_channels = open_sfts
 
 
 def _read_headers(settings: DataSettings) -> tuple[list[sfts.SftFile], dict[str, strain.StoredStrain]]:
-    files, series = [], []
     given = {
-        path: name
-        for name, pattern in map(strain.split_detector, settings.sfts)
+        Path(path).resolve(): (path, detector)
+        for detector, pattern in map(paths.split_detector, settings.sfts)
         for path in paths.find_files([pattern])
     }
-    for path, detector in {Path(path).resolve(): (path, name) for path, name in sorted(given.items())}.values():
+    files, series = [], []
+    for path, detector in sorted(given.values()):
         if paths.format_of(path) in paths.STRAIN_FORMATS:
             series += strain_files.read_headers(path, settings.channel, detector)
         else:
             files.append(sfts.read_headers(path))
             if detector not in ("", files[-1].detector):
                 raise InputError(f"{path} was given as {detector}, but holds {files[-1].detector}")
-    for file in [*files, *series]:
-        if file.detector not in dataset.DETECTORS:
-            raise InputError(
-                f"{file.path} is from {file.detector}; only {', '.join(dataset.DETECTORS)} can be searched"
-            )
+    for path, detector in [(file.path, file.detector) for file in files] + [(one.path, one.detector) for one in series]:
+        if detector not in dataset.DETECTORS:
+            raise InputError(f"{path} is from {detector}; only {', '.join(dataset.DETECTORS)} can be searched")
     strains = strain.assemble(series)
     for file in files:
         if file.detector in strains:

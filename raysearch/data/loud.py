@@ -7,11 +7,13 @@ import numpy as np
 import scipy.fft
 from scipy import ndimage
 
-LOUD = 1e4  # power of a sinusoid, on the scale of 2F, from which its clicks rise above the noise
-VERY_LOUD = 1e6  # from which a segment's leakage of it, 1 / (π bins)², is above the noise for hundreds of bins
-CLIPPED = 1e3  # what is left of such a line: enough for the vetoes to see it, and leaking over only ten bins
+LOUD = (
+    1e4  # power of a sinusoid, on the scale of 2F, from which clicks are sought: a hundred times what a search detects
+)
+VERY_LOUD = 1e6  # from which a segment's leakage of it, 1 / (π bins)², is above the noise for tens of bins
+CLIPPED = 1e3  # what is left of such a line: enough for the vetoes to see it, and leaking over only a few bins
 FAINT = 1e-3  # of a loud sinusoid's power: more than its echoes have, less than a signal has in another detector
-NEAR = 0.008  # Hz on either side of it that are spared from gating; a month's Doppler sweep at 150 Hz
+NEAR = 0.008  # Hz on either side of it that are spared from gating; that is a month's Doppler sweep at 150 Hz
 CLICK = 20.0  # power of a sample; that of noise is 2, and passes this once in 20,000 samples
 SOFTNESS = 6  # samples over which a gate closes, so that it makes no click of its own
 ROLL_OFF = 0.1  # of the band, at the most, so that narrow files keep most of theirs

@@ -1,12 +1,12 @@
 """Which of a user's data a job reads."""
 
 import os
-import re
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
 from raysearch.cw.case import DetectorName, Frequency
+from raysearch.formats.paths import split_detector
 from raysearch.schema import Settings
 
 
@@ -18,12 +18,12 @@ def as_pair(value: Any) -> Any:
 
 
 def _several(value: Any) -> Any:
-    several = [value] if isinstance(value, str | os.PathLike) else value
-    return (
-        [os.fspath(each) if isinstance(each, os.PathLike) else each for each in several]
-        if isinstance(several, list | tuple)
-        else value
-    )
+    """One name may stand for a list, and a name may be a Path."""
+    if isinstance(value, str | os.PathLike):
+        return [os.fspath(value)]
+    if isinstance(value, list | tuple):
+        return [os.fspath(each) if isinstance(each, os.PathLike) else each for each in value]
+    return value
 
 
 def _by_detector(value: Any) -> Any:
@@ -32,11 +32,11 @@ def _by_detector(value: Any) -> Any:
         return value
     files: dict[str, str] = {}
     for text in map(str, _several(value)):
-        named = re.fullmatch(r"([A-Za-z]\d)=(.*)", text)
-        for detector in [named[1].upper()] if named else ["H1", "L1", "V1"]:
+        named, path = split_detector(text)
+        for detector in [named] if named else ["H1", "L1", "V1"]:
             if detector in files:
                 raise ValueError(f"two files apply to {detector}: write each as DETECTOR=FILE")
-            files[detector] = named[2] if named else text
+            files[detector] = path
     return files
 
 

@@ -1,7 +1,6 @@
 """Each detector's strain over any number of files, read a span at a time."""
 
 import hashlib
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,17 +80,11 @@ def find_strain(patterns: Sequence[str], channels: Sequence[str] = ()) -> dict[s
     """The strain in these files, patterns and folders, by detector. Only headers and flags are read."""
     files = [
         file
-        for detector, pattern in map(split_detector, patterns)
+        for detector, pattern in map(paths.split_detector, patterns)
         for path in paths.find_files([pattern], paths.STRAIN_FORMATS)
         for file in strain_files.read_headers(path, channels, detector)
     ]
     return assemble(files)
-
-
-def split_detector(pattern: str) -> tuple[str, str]:
-    """The two parts of "H1=PATTERN"; the first is empty if no detector is named."""
-    named = re.fullmatch(r"([A-Za-z]\d)=(.*)", str(pattern))
-    return (named[1].upper(), named[2]) if named else ("", str(pattern))
 
 
 def assemble(files: Sequence[StrainFile]) -> dict[str, StoredStrain]:

@@ -4,6 +4,7 @@ import glob
 import gzip
 import logging
 import os
+import re
 import struct
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -40,6 +41,12 @@ def find_files(patterns: Sequence[str], formats: Collection[Format] = ("sft", *S
     if not found:
         raise InputError("no file matches an empty pattern")
     return sorted(found.values())
+
+
+def split_detector(pattern: str) -> tuple[str, str]:
+    """The two parts of "H1=PATTERN"; the first is empty if no detector is named."""
+    named = re.fullmatch(r"([A-Za-z]\d)=(.*)", str(pattern))
+    return (named[1].upper(), named[2]) if named else ("", str(pattern))
 
 
 def format_of(path: str | Path) -> Format | None:

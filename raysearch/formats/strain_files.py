@@ -131,10 +131,11 @@ def _hdf5_series(path: str) -> list[StrainFile]:
 
 
 def _gwosc_series(path: str, file: Any) -> StrainFile:
-    strain, failed = file["strain/Strain"], {}
+    strain = file["strain/Strain"]
     if strain.ndim != 1 or not strain.size:
         raise ValueError(f"the strain has shape {strain.shape}")
     series = _series(path, "hdf5", "strain/Strain", "", strain.attrs["Xstart"], strain.attrs["Xspacing"], strain.size)
+    failed: dict[str, np.ndarray] = {}
     for mask, names in GWOSC_MASKS.values():
         if mask in file:
             failed |= _failures(file[mask][()], file[names].asstr()[()], series.start, 1)
