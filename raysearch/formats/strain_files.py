@@ -95,7 +95,9 @@ def _reading(path: str) -> Iterator[None]:
             yield
     except InputError:
         raise
-    except (OSError, EOFError, KeyError, ValueError, TypeError, RuntimeError, zlib.error) as error:
+    except RuntimeError as error:  # LAL's own words for it, such as "Wrong name", would mislead
+        raise InputError(f"{path} is damaged, and cannot be decoded") from error
+    except (OSError, EOFError, KeyError, IndexError, ValueError, TypeError, zlib.error) as error:
         raise InputError(f"{path} is damaged, or not a strain file: {error}") from error
 
 
@@ -144,17 +146,20 @@ def _gwosc_series(path: str, file: Any) -> StrainFile:
 
 
 def _frame_series(path: str, channels: Sequence[str]) -> list[StrainFile]:
+    """Any question about a channel makes LAL decompress it, so the times come from the table of contents."""
+    import lal
     import lalframe
     from gwpy.io import gwf
 
     file = lalframe.FrFileOpenURL(path)
-    if not lalframe.FrFileCksumValid(file):
-        raise ValueError("its checksum fails")
+    frames = range(lalframe.FrFileQueryNFrame(file))
+    starts = [float(lalframe.FrFileQueryGTime(lal.LIGOTimeGPS(), file, frame)) for frame in frames]
+    lengths = [lalframe.FrFileQueryDt(file, frame) for frame in frames]
+    spans = segments.union(np.transpose([starts, np.add(starts, lengths)]))
     names, found = gwf.get_channel_names(path), []
     for name in sorted(_chosen(path, names, channels) | set(filter(_mask_kind, names))):
-        step = lalframe.FrFileQueryDt(file, 0) / lalframe.FrFileQueryChanVectorLength(file, name, 0)
-        for start, end in gwf.data_segments([path], name).coalesce():
-            found.append(_series(path, "frame", name, name, float(start), step, round(float(end - start) / step)))
+        step = lengths[0] / lalframe.FrFileQueryChanVectorLength(file, name, 0)
+        found += [_series(path, "frame", name, name, start, step, round((end - start) / step)) for start, end in spans]
     return found
 
 
