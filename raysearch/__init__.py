@@ -18,6 +18,8 @@ if TYPE_CHECKING:  # for editors and type checkers; a test keeps it the same as 
     from raysearch.cw.case import Case as Case
     from raysearch.cw.catalogue import get_case as get_case
     from raysearch.cw.noise import noise_windows as noise_windows
+    from raysearch.cw.prior import draw_signals as draw_signals
+    from raysearch.cw.signals import rho_squared as rho_squared
     from raysearch.cw.signals import signal_windows as signal_windows
     from raysearch.errors import InputError as InputError
     from raysearch.errors import RunError as RunError
@@ -42,6 +44,8 @@ _PUBLIC = {
     "load": "runs.trained",
     "generate_bursts": "runs.burst.generation",
     "get_case": "cw.catalogue",
+    "draw_signals": "cw.prior",
+    "rho_squared": "cw.signals",
     "signal_windows": "cw.signals",
     "noise_windows": "cw.noise",
     "Case": "cw.case",

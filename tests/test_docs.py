@@ -1,5 +1,6 @@
 """Every command and Python example of the manual, made small. tests/cluster/test_jobs.py submits its jobs."""
 
+import functools
 import re
 import shlex
 import shutil
@@ -21,6 +22,8 @@ from support import (
     wait_for,
 )
 
+import raysearch
+from raysearch import api
 from raysearch.burst import simulation
 from raysearch.cli.main import main
 from raysearch.formats import yaml_files
@@ -29,7 +32,7 @@ from raysearch.formats.strain import write_strain
 from raysearch.records import tracking
 from raysearch.runs.settings import resolve_run
 
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+PAGES = ["README.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/**/*.md"))]
 FEW_STEPS = {
     "bank_size": 64,
     "training": {"epochs": 1, "steps_per_epoch": 4},
@@ -53,6 +56,23 @@ def made_small(command):
     return [*command, *more[command[0]], "--engine", "local", "--no-tracking"] if command[0] in more else command
 
 
+def shrink_functions(monkeypatch):
+    """The same for the Python interface."""
+    local, network = {"engine": "local", "tracking": False}, FEW_STEPS | {"validation": {"signals": 16, "noise": 1024}}
+    more = {
+        "train": network,
+        "sweep": network | {"trials": 1},
+        "sky_map": {"positions": 12, "injections": 4, "rho_squared": 100},
+        "search_sfts": {"noise_windows": 200, "injections": 0},
+    }
+
+    def shrunk(name, *arguments, **keywords):
+        return getattr(api, name)(*arguments, **keywords | more[name] | local)
+
+    for name in more:
+        monkeypatch.setattr(raysearch, name, functools.partial(shrunk, name))
+
+
 def provide(page, text, request):
     """What a page takes for granted: the user's files, and the runs of other pages."""
     for name in re.findall(r"(my-\w+\.yaml)", text):
@@ -69,14 +89,18 @@ def provide(page, text, request):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if documented(page, "(?:sh|python)")])
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "measurements" not in page and documented(page, "(?:sh|python)")]
+)
 def test_the_examples_of_a_page_run(page, request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```(sh|python)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     provide(page, "".join(block for _, block in blocks), request)
+    shrink_functions(monkeypatch)
+    names = {"__name__": "__main__"}
     for language, block in blocks:
         if language == "python":
-            exec(block, {})
+            exec(block, names)
             continue
         for program, *command in (shlex.split(line, comments=True) for line in block.splitlines()):
             if program == "make":  # only its raysearch commands can run inside `make test`

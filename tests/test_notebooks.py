@@ -3,14 +3,31 @@ import pytest
 from nbclient import NotebookClient
 from support import ROOT
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
+def outputs_of(name, directory, *more_cells):
+    notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", as_version=4)
+    notebook.cells += map(nbformat.v4.new_code_cell, more_cells)
+    NotebookClient(notebook, timeout=900, resources={"metadata": {"path": directory}}).execute()
+    nbformat.write(notebook, directory / "executed.ipynb")
+    return [output for cell in notebook.cells for output in cell.get("outputs", ())]
+
+
 @pytest.mark.parametrize("name", ["from_signal_to_detector", "explore_a_run"])
 def test_a_notebook_runs_and_shows_its_results(name, tiny_run, tmp_path, monkeypatch):
     monkeypatch.setenv("RAYSEARCH_RUN", str(tiny_run))
-    notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", as_version=4)
-    NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
-    nbformat.write(notebook, tmp_path / "executed.ipynb")
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    outputs = outputs_of(name, tmp_path)
     assert sum("image/png" in output.get("data", ()) for output in outputs) == 2
     assert any("p_det = " in output.get("text", "") for output in outputs)
+
+
+def test_a_network_from_a_notebook_is_swept_trained_mapped_and_searches_on_ray(tmp_path):
+    checks = """
+assert sorted(sweep.trials["kernel"]) == [2, 6] and set(sweep.trials["status"]) <= {"finished", "stopped"}
+assert run.summary["p_det"] > 0.5
+assert abs(found.candidates["freq"][0] - 50.03) < 0.008 and found.candidates["p_value"][0] < 1e-4
+"""
+    shown = [output.get("data", {}) for output in outputs_of("your_own_network", tmp_path, checks)]
+    assert any("p_det = " in each.get("text/html", "") and "<img" in each["text/html"] for each in shown)
+    assert any("image/png" in each for each in shown)

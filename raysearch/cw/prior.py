@@ -2,11 +2,21 @@
 
 import numpy as np
 
+from raysearch import streams
 from raysearch.cw import tracks
 from raysearch.cw.case import Case
+from raysearch.cw.catalogue import get_case
 from raysearch.cw.source import Params
 
 EDGE_BINS = 4  # kept free on each side of a signal, where the window has room
+
+
+def draw_signals(case: str | Case, n: int, seed: int = 0, **fixed: np.ndarray | float) -> Params:
+    """Parameters for `signal_windows`: `n` signals of the case's prior and depth, with `fixed` ones replaced.
+
+    No training or evaluation draws from this stream.
+    """
+    return draw(get_case(case), streams.generator(seed, "draw_signals"), n, **fixed)
 
 
 def draw(case: Case, rng: np.random.Generator, n: int, **fixed: np.ndarray | float) -> Params:
