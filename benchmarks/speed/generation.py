@@ -9,7 +9,7 @@ import raysearch
 from benchmarks.speed.timing import Row, cpu_seconds
 from raysearch import streams
 from raysearch.cw import prior
-from raysearch.cw.reference import lal_windows
+from tests.lal_reference import lal_windows
 
 
 def draw(case: raysearch.Case, n: int) -> dict[str, np.ndarray]:

@@ -21,7 +21,6 @@ from raysearch.cluster.actors import ActorPool
 from raysearch.cluster.capacity import Layout
 from raysearch.cluster.engine import RayEngine
 from raysearch.cluster.training import bank_store, fit
-from raysearch.cw.reference import lal_windows
 from raysearch.formats.folder import Folder
 from raysearch.runs.engine import LocalEngine
 from raysearch.runs.search import workflow
@@ -33,6 +32,7 @@ from raysearch.search.worker import Loaded, Searcher
 from raysearch.studies.sensitivity import Study
 from raysearch.studies.skymap import SkyStudy
 from raysearch.training.loop import HISTORY_FILE, PROGRESS_FILE
+from tests.lal_reference import lal_windows
 
 TRANSPORTS = ("float32", "float16", "signals")
 

@@ -46,7 +46,7 @@ class Injections:
 
     def __call__(self, detector: Detector, blocks: range) -> Table:
         windows, params = zip(*map(self.block, blocks), strict=True)
-        table = join_tables([{key: block[key] for key in signals.PARAMETERS} for block in params])
+        table = join_tables([{key: block[key] for key in signals.parameter_names(block)} for block in params])
         return table | {"statistic": detector.score(np.concatenate(windows), table["first_bin"])}
 
 
