@@ -10,7 +10,10 @@ import functools
 import math
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,16 +21,20 @@ from scipy import stats
 from threadpoolctl import threadpool_limits
 
 from raysearch import parallel, streams
-from raysearch.cw import geometry, noise, signals
-from raysearch.cw.case import DAY
+from raysearch.cw import geometry, noise, prior, signals
+from raysearch.cw.case import Case
+from raysearch.cw.constants import DAY
+from raysearch.cw.source import Params
 from raysearch.formats import lists, sfts
 from raysearch.formats.folder import Folder
 from raysearch.runs.search import summary, tables, workflow
-from raysearch.search import candidates, limits
+from raysearch.search import limits, recovery
+from raysearch.search.findings import Findings
+from raysearch.search.job import Job
 from raysearch.search.settings import ALLSKY_F1DOT, SearchSettings
-from raysearch.search.study import SIGNIFICANT, Study
-from raysearch.search.worker import Injections, Job, Loaded, Searcher
-from raysearch.studies import efficiency, thresholds
+from raysearch.search.study import Study
+from raysearch.search.worker import Loaded, Searcher
+from raysearch.studies import thresholds
 
 START, SPAN, SFT = 1238166018, 10 * DAY, 1800.0  # the first days of O3a
 DETECTORS = ("H1", "L1")
@@ -63,26 +70,30 @@ class O3a:
                 np.savetxt(folder / "times", self.starts[name], "%.0f 0")
                 options = {"IFOs": name, "timestampsFiles": folder / "times", "fmin": low - 0.1}
                 make_fake_data(folder / name, signal, Band=high - low + 0.2, **options)
-                values += sfts.read_headers(str(next((folder / name).iterdir()))).load(bins)
+                values += sfts.read_headers(str(next((folder / name).glob("*.sft")))).load(bins)
             sfts.write_sfts(sfts.SftFile(str(folder / f"{name}.sft"), name, SFT, 0, bins, self.starts[name], 0), values)
 
 
-def make_fake_data(folder: Path, signal: dict[str, float], **options: object) -> None:
+def make_fake_data(folder: Path, *signals: dict[str, float], **options: object) -> None:
+    """The signals' parameters refer to START."""
     folder.mkdir(parents=True, exist_ok=True)
-    source = ";".join(f"{LAL_NAMES.get(key, key)}={value:.17g}" for key, value in signal.items())
-    options = {"SFTWindowType": "rectangular", "injectionSources": f"{{{source};refTime={START}}}"} | options
+    options = {"SFTWindowType": "rectangular"} | options
+    if signals:
+        rows = ["".join(f"{LAL_NAMES.get(key, key)}={value:.17g}\n" for key, value in each.items()) for each in signals]
+        options["injectionSources"] = path = folder / "sources"
+        path.write_text("".join(f"[source{index}]\n{row}refTime={START}\n" for index, row in enumerate(rows)))
     program = Path(sys.executable).with_name("lalpulsar_Makefakedata_v5")
     subprocess.run([program, f"--outSFTdir={folder}", *(f"--{k}={v}" for k, v in options.items())], check=True)
 
 
-def prepare(folder: Path, low: float, high: float) -> Job:
-    return workflow.prepare(SearchSettings.parse({"sfts": f"{folder}/*.sft", "band": (low, high)}), folder)
+def prepare(folder: Path, low: float, high: float, noise_windows: int | None = None) -> Job:
+    given = {"sfts": f"{folder}/*.sft", "band": (low, high), "noise_windows": noise_windows, "injections": 0}
+    return workflow.prepare(SearchSettings.parse(given), folder)
 
 
-def study_of(job: Job, folder: Path) -> Study:
-    return Study(
-        job, parallel.LocalPool(functools.partial(Searcher, job)), parallel.Shards(Folder(folder / "shards"), "")
-    )
+def search(job: Job, folder: Path) -> Findings:
+    shards = parallel.Shards(Folder(tempfile.mkdtemp(dir=folder)), "")
+    return Study(job, parallel.LocalPool(functools.partial(Searcher, job)), shards).run()
 
 
 def conversion(work: Path, _: Path) -> None:
@@ -117,19 +128,16 @@ def on_noise(work: Path, data: Path) -> None:
     o3a, folder, (low, high) = O3a(data), work / "noise", (100, 106)
     o3a.write(folder, low - 0.4, high + 0.4)
     began = time.process_time()
-    job = prepare(folder, low, high)
-    checking, study = time.process_time() - began, study_of(job, folder)
-    findings = study.search(noise_windows=2400)
-    seen, pieces = findings.sightings, round((high - low) / thresholds.REFERENCE_BAND)
-    print(
-        f"SFTs: { {name: len(starts) for name, starts in o3a.starts.items()} }; noise ratio {findings.noise_ratio:.2f}"
-    )
-    passed = candidates.rows(seen, seen["reason"] == "")
-    print(f"{len(passed['freq'])} candidates; vetoed: {np.unique(seen['reason'].astype(str), return_counts=True)}")
-    print(f"smallest p-value of the whole search: {findings.p_values(passed['statistic'][:1])['p_value'][0]:.2g}")
-    piece = np.clip((passed["freq"] - low) // thresholds.REFERENCE_BAND, 0, pieces - 1)
-    loudest = passed["statistic"][np.unique(piece, return_index=True)[1]]
-    own = candidates.p_values(loudest, findings.noise, findings.noise_windows, findings.noise_ratio * pieces)
+    job = prepare(folder, low, high, noise_windows=2400)
+    checking, findings = time.process_time() - began, search(job, folder)
+    seen, background = findings.sightings, findings.background
+    passed, pieces = seen[seen.passed], round((high - low) / thresholds.REFERENCE_BAND)
+    print(f"SFTs: { {name: len(starts) for name, starts in o3a.starts.items()} }; noise ratio {background.ratio:.2f}")
+    print(f"{len(passed)} candidates; vetoed: {np.unique(seen.reasons(), return_counts=True)}")
+    print(f"smallest p-value of the whole search: {background.p_values(passed.statistic[:1])['p_value'][0]:.2g}")
+    piece = np.clip((passed.freq - low) // thresholds.REFERENCE_BAND, 0, pieces - 1)
+    loudest = passed.statistic[np.unique(piece, return_index=True)[1]]
+    own = replace(background, ratio=background.ratio * pieces).p_values(loudest)
     for rate in (0.01, 0.05, 0.2, 0.5):
         count = int((own["p_value"] < rate).sum())
         ends = stats.binomtest(count, pieces).proportion_ci()
@@ -139,30 +147,33 @@ def on_noise(work: Path, data: Path) -> None:
         f"CPU: reading {reading:.1f} s, searching {searching:.1f} s: {reading / (reading + searching):.1%}", flush=True
     )
 
-    def threshold(peaks: np.ndarray, band: float) -> thresholds.Threshold:
-        return thresholds.from_independent(peaks, 0.01 * band / thresholds.REFERENCE_BAND / len(peaks))
+    def threshold(peaks: np.ndarray, band: float) -> float:
+        return thresholds.from_independent(peaks, 0.01 * band / thresholds.REFERENCE_BAND / len(peaks)).value
 
-    searcher, case, nothing = Searcher(job), job.cells[0].case, np.empty((0, 2))
-    limit = threshold(findings.noise, findings.noise_ratio * (high - low))
-    real = limits.depth_reached(searcher.inject(Injections(0, range(SIGNALS), limit.value, nothing)), limit)
+    def d90(level: float, weighted: Case, recovers: Callable[[Params, float], bool]) -> recovery.Interval:
+        band = limits.Band(case, job.epoch, 0, 0, 1.0, level, level, np.empty((0, 2)))
+        drawn = limits.Batch(band, range(SIGNALS), math.sqrt(level)).draw(weighted, seed=0)
+        found = [recovers({key: column[[row]] for key, column in drawn.items()}, level) for row in range(SIGNALS)]
+        curve = recovery.Curve.fitted(drawn["rho"], np.array(found))
+        scale = curve.scale_for(limits.populations(band, weighted)["h0"], 0.9)
+        return recovery.Interval(1 / scale.value, 1 / scale.high, 1 / scale.low)
 
-    detector, rng, bins = job.detector(case), streams.generator(0, "ideal"), 100 * case.bins
+    def recovers_in_ideal_noise(signal: Params, level: float) -> bool:
+        placed = prior.draw(case, rng, 1, **signal)
+        return bool(model.score(signals.in_noise(case, placed, rng), placed["first_bin"])[0] > level)
+
+    loaded, case = Loaded(job, 0), job.cells[0].case
+    real = d90(threshold(background.statistic, background.ratio * (high - low)), loaded.case, loaded.recovers)
+    model, rng, bins = job.model(case), streams.generator(0, "ideal"), 100 * case.bins
     first_bin = job.cells[0].bins.start
-    peaks = [detector.candidates(noise.noise(case, rng, 1, bins)[0], first_bin)["statistic"] for _ in range(6)]
-    ideal_limit = threshold(np.concatenate(peaks), len(peaks) * 100 * case.band)
-    drawn = limits.draw(case, rng, range(SIGNALS), ideal_limit.value, nothing)
-    drawn["statistic"] = detector.score(signals.in_noise(case, drawn, rng), drawn["first_bin"])
-    ideal = limits.depth_reached(drawn, ideal_limit)
-    assert real
-    assert ideal
+    peaks = [model.candidates(noise.noise(case, rng, 1, bins)[0], first_bin)["statistic"] for _ in range(6)]
+    ideal = d90(threshold(np.concatenate(peaks), len(peaks) * 100 * case.band), case, recovers_in_ideal_noise)
 
     # The simulation's own noise, not the search's estimate of it, gives the noise-weighted data.
-    freq, sqrt_sn = np.linspace(*case.freq, 200), findings.cells["sqrt_sn"][0]
+    freq, sqrt_sn = np.linspace(*case.freq, 200), loaded.data.sqrt_sn
     seconds = sum((SFT * (sqrt_sn / o3a.sqrt_sn(name, freq)) ** 2).mean(1).sum() for name in DETECTORS)
     scale = math.sqrt(seconds / case.observation.data_time)
-    ratio = efficiency.Estimate.around(real.value / ideal.value / scale, real.draws / ideal.draws[::-1] / scale)
-    print(f"thresholds {limit.value:.1f} and {ideal_limit.value:.1f}; weighted data {seconds / DAY:.2f} d", sqrt_sn)
-    print(f"scale {scale:.3f}", real.fields("d90"), ideal.fields("ideal_d90"), ratio.fields("ratio"), sep="\n")
+    print(f"D90 {real}; ideal {ideal}; scale {scale:.3f}; ratio {real.value / ideal.value / scale:.2f}")
 
 
 def hardware_injection(path: Path) -> dict[str, float] | None:
@@ -199,7 +210,7 @@ def hardware(work: Path, data: Path) -> None:
     for name, signal in sorted(inside.items(), key=lambda item: item[1]["freq"]):
         folder, low = work / name, math.floor(signal["freq"] * 20) / 20
         o3a.write(folder, low - 0.3, low + 0.35, signal)
-        job = prepare(folder, low, low + 0.05)
+        job = prepare(folder, low, low + 0.05, noise_windows=200)
         whitened = Loaded(job, 0).data
         params = {key: np.array([value]) for key, value in signal.items()}
         expected = 4 + signals.rho_squared(whitened.case, params | {"depth": whitened.sqrt_sn / params["h0"]})[0]
@@ -207,15 +218,12 @@ def hardware(work: Path, data: Path) -> None:
         if expected < HOPELESS:
             print("not searched", flush=True)
             continue
-        study = study_of(job, folder)
-        findings = study.search(noise_windows=200)
-        best = tables.write(Folder(folder), study, findings, {}, 10).candidates
+        findings = search(job, folder)
+        best, level = tables.write(Folder(folder), findings).candidates, findings.background.threshold
         cosine = (
             geometry.unit_vector(best["alpha"], best["delta"])[0]
             @ geometry.unit_vector(params["alpha"], params["delta"])[0]
         )
-        levels = np.arange(40, 120, 0.1)
-        level = levels[np.argmax(findings.p_values(levels)["p_value"] < SIGNIFICANT)]
         errors = f"off by {best['freq'][0] - signal['freq']:.1e} Hz, {math.acos(cosine):.3f} rad"
         print(f"threshold {level:.0f}", summary.shown(best, 1), errors, findings.seconds, flush=True)
 

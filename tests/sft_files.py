@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from raysearch import parallel
+from raysearch.cli.main import main
+from raysearch.cw import geometry
 from raysearch.formats import sfts
 from raysearch.formats.folder import Folder
 from raysearch.runs.search import tables, workflow
@@ -43,9 +45,10 @@ class Files:
                 path.write_text("".join(f"{START + time:.0f} 0\n" for time in own))
             options["timestampsFiles"] = ",".join(map(str, paths))
         if signals:
-            texts = [";".join(f"{key}={value}" for key, value in each.items()) for each in signals]
-            text = ",".join(f"{{{each};refTime={START}}}" for each in texts)
-            options["injectionSources"] = text.replace("freq", "Freq").replace("alpha", "Alpha").replace("del", "Del")
+            texts = ["\n".join(f"{key}={value}" for key, value in each.items()) for each in signals]
+            text = "".join(f"[source{index}]\n{each}\nrefTime={START}\n" for index, each in enumerate(texts))
+            options["injectionSources"] = path = self.folder / "sources"
+            path.write_text(text.replace("freq", "Freq").replace("alpha", "Alpha").replace("del", "Del"))
         program = Path(sys.executable).with_name("lalpulsar_Makefakedata_v5")
         subprocess.run([program, *(f"--{key}={value}" for key, value in options.items())], check=True)
         return self
@@ -82,9 +85,40 @@ class Files:
         settings = SearchSettings.parse({"sfts": self.pattern, "band": "50:50.1"} | changes)
         return workflow.prepare(settings, self.folder)
 
+    def command(self, *options):
+        """The results' folder, after `raysearch search` with these options; by default it skips the limits."""
+        out = tempfile.mkdtemp(dir=self.folder)
+        common = ["--sfts", self.pattern, "--band", "50:50.1", "--out", out, "--engine", "local", "--no-tracking"]
+        assert main(["search", *common, "--set", "noise_windows=200", "injections=0", *options]) == 0
+        return Folder(out)
+
+    def lals_two_f(self, candidate):
+        """LAL's 2F at the parameters of a row of candidates.parquet.
+
+        By default LAL reads low: the signal raises its noise estimate, and its 8 Dirichlet terms lose up to 2.5 %.
+        """
+        import lal
+        import lalpulsar
+
+        times, floor = lalpulsar.SFTConstraints(), lalpulsar.MultiNoiseFloor()
+        times.minStartTime, times.maxStartTime = (
+            lal.LIGOTimeGPS(candidate[f"stretch_{end}"]) for end in ("start", "end")
+        )
+        floor.length, floor.sqrtSn[:2] = 2, 1e-23
+        options = lalpulsar.FstatOptionalArgs(lalpulsar.FstatOptionalArgsDefaults)
+        options.FstatMethod, options.Dterms, options.assumeSqrtSX = lalpulsar.FMETHOD_DEMOD_GENERIC, 32, floor
+        catalogue, band = lalpulsar.SFTdataFind(self.pattern, times), candidate["freq"] + np.array([-0.02, 0.02])
+        data = lalpulsar.CreateFstatInput(catalogue, *band, 0, geometry.ephemeris(), options)
+        point, results = lalpulsar.PulsarDopplerParams(), lalpulsar.FstatResults()
+        point.refTime, point.Alpha, point.Delta = lal.LIGOTimeGPS(START), candidate["alpha"], candidate["delta"]
+        point.fkdot[:3] = [candidate[key] for key in ("freq", "f1dot", "f2dot")]
+        lalpulsar.ComputeFstat(results, data, point, 1, lalpulsar.FSTATQ_2F)
+        return results.twoF[0]
+
     def search(self, noise_windows=200, injections=0, **changes):
-        job, out = self.job(**changes), Folder(tempfile.mkdtemp(dir=self.folder))
-        study = Study(job, parallel.LocalPool(lambda: Searcher(job)), parallel.Shards(out, ""))
-        findings = study.search(noise_windows)
-        self.limits = study.upper_limits(findings, injections)
-        return tables.write(out, study, findings, self.limits, 100)
+        """The tables `candidates` and `vetoed`, without a report; `limits` keeps the upper limits."""
+        job = self.job(noise_windows=noise_windows, injections=injections, **changes)
+        out = Folder(tempfile.mkdtemp(dir=self.folder))
+        findings = Study(job, parallel.LocalPool(lambda: Searcher(job)), parallel.Shards(out, "")).run()
+        self.limits = findings.limits
+        return tables.write(out, findings)

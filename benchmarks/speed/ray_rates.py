@@ -123,12 +123,12 @@ def search() -> Iterator[Row]:
     windows = raysearch.noise_windows(loaded.case, 150)
     with RayEngine(1) as engine, engine.pool(lambda: Searcher(job)) as pool:
         spent, bare = in_turns(
-            lambda: found.append(SearchStudy(job, pool, fresh()).search()),
-            lambda: loaded.detector.score(windows, loaded.cell.bins.start),
+            lambda: found.append(SearchStudy(job, pool, fresh()).scan()),
+            lambda: loaded.model.score(windows, loaded.cell.bins.start),
             rounds=5,
         )
     spent += checking + found[0].seconds["reading_seconds"]
-    count = found[0].noise_windows + sum(cell.windows for cell in job.cells)
+    count = found[0].background.windows + sum(cell.windows for cell in job.cells)
     yield Row("A window of a search over 1 Hz and 10 days of SFTs", spent / count, "the cascade's `score`", bare / 150)
 
 

@@ -1,29 +1,55 @@
 """`raysearch search`."""
 
 import argparse
+import re
 from typing import Any
 
 from raysearch.cli import options
 
+_PAIRS = ("sky", "f1dot", "f2dot")  # written as one word or as two
+
 
 def register(commands: Any) -> None:
     parser = options.add_command(commands, "search", search)
+    # Before Python 3.14, argparse takes a value such as -1e-9:0 for an option.
+    vars(parser)["_negative_number_matcher"] = re.compile(r"-\.?\d")
     several = options.SEVERAL
-    parser.add_argument("--sfts", metavar="GLOB", help="SFT files, or GWOSC strain in HDF5", **several)
-    parser.add_argument("--band", metavar="LOW:HIGH", help="Hz; by default all that the files cover")
-    parser.add_argument("--run", metavar="RUN", help="a trained model; by default the cascade, built for the data")
-    parser.add_argument("--lines", metavar="FILE", help="lists of known lines to veto", **several)
-    parser.add_argument("--segments", metavar="[H1=]FILE", help="keep only SFTs inside these segments", **several)
-    parser.add_argument("--timestamps", metavar="[H1=]FILE", help="keep only SFTs with these starts", **several)
-    parser.add_argument("--spectra", metavar="[H1=]FILE", help="known shapes of the noise floor", **several)
-    parser.add_argument("--model", help=f"with --run: {options.MODEL_AGAIN}")
+
+    data = parser.add_argument_group("the data")
+    data.add_argument("--sfts", metavar="GLOB", help="SFT files or strain: patterns, files or folders", **several)
+    data.add_argument("--channel", metavar="NAME", help="of strain files that hold several", **several)
+    data.add_argument("--lines", metavar="FILE", help="lists of known lines to veto", **several)
+    data.add_argument("--segments", metavar="[H1=]FILE", help="keep only SFTs inside these segments", **several)
+    data.add_argument("--timestamps", metavar="[H1=]FILE", help="keep only SFTs with these starts", **several)
+    data.add_argument("--spectra", metavar="[H1=]FILE", help="known shapes of the noise floor", **several)
+
+    sought = parser.add_argument_group("the sources sought")
+    sought.add_argument("--band", metavar="LOW:HIGH", help="Hz; by default all that the files cover")
+    sky = "radians, hh:mm:ss dd:mm:ss, with a unit (229deg), or casa, g347, vela-jr; by default the whole sky"
+    sought.add_argument("--sky", metavar=("RA", "DEC"), nargs="+", help=sky)
+    sought.add_argument("--f1dot", metavar="LOW:HIGH", nargs="+", help="Hz/s; by default -1e-10:0")
+    sought.add_argument("--f2dot", metavar="LOW:HIGH", nargs="+", help="Hz/s²; by default 0:0")
+    sought.add_argument("--age", metavar="YEARS", help="sets the ranges of f1dot and f2dot")
+
+    limits = parser.add_argument_group("upper limits")
+    limits.add_argument("--confidence", metavar="SHARE", help="of signals that a limit recovers; by default 0.9")
+    limits.add_argument("--distance", metavar="KPC", help="adds ellipticities, and the spin-down or age limit")
+
+    model = parser.add_argument_group("the model")
+    model.add_argument("--run", metavar="RUN", help="a trained model; by default the cascade, built for the data")
+    model.add_argument("--model", help=f"with --run: {options.MODEL_AGAIN}")
     settings = {
         "effort": "the search's cost, which buys sensitivity",
         "stretch": "the longest span searched coherently",
+        "band_width": "Hz that share an upper limit",
+        "injections": "the least for each upper limit; 0 skips the limits",
     }
     options.add_job_options(parser, settings, unused=["--generators"])
 
 
 def search(arguments: argparse.Namespace) -> None:
     """Search SFTs for continuous waves: ranked candidates, p-values and upper limits."""
+    for key in _PAIRS:
+        if len(words := getattr(arguments, key, ())) == 1:
+            setattr(arguments, key, words[0])
     options.run_job("search_sfts", arguments)

@@ -1,140 +1,209 @@
-"""From the peaks of all windows to one ranked row a source.
+"""The table of candidates, which every stage of a search passes to the next."""
 
-Tables have a model's columns and `low` and `high`: the frequencies in Hz between which the detectors see the track.
-"""
-
-import math
-from collections.abc import Sequence
+import dataclasses
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
-from raysearch.cw import geometry, tracks
+from raysearch.cw import source, tracks
 from raysearch.cw.case import Case
+from raysearch.cw.constants import MAX_DOPPLER
+from raysearch.cw.source import Params, Source
 from raysearch.formats.folder import Table
-from raysearch.studies import thresholds
-
-ORBITAL_SPEED = 1e-4  # of the Earth, in units of c
-SIDEBANDS = 1e-4  # Hz; where the antenna pattern puts power too
-LINE_REACH = 0.02  # Hz; the farthest that a vetoed peak absorbs others
-SAME_SKY = 0.3  # radians between two estimates of one source, at 100 Hz or more and in 10 days
 
 
-def rows(table: Table, chosen: np.ndarray) -> Table:
-    return {key: column[chosen] for key, column in table.items()}
+class Veto(enum.IntEnum):
+    """Why a candidate does not count."""
+
+    NONE = 0
+    OUTSIDE_BAND = 1
+    KNOWN_LINE = 2
+    VERY_LOUD_LINE = 3
+    STEADY_LINE = 4
+    EXCESS_POWER = 5
+    DISAGREEMENT = 6
+    POOR_FIT = 7
+
+    def text(self, detail: str) -> str:
+        return _VETO_TEXTS[self].format(detail)
 
 
-def has_tracks(table: Table) -> bool:
-    """Whether the model estimates a signal's parameters; others give a frequency in the detectors' frame."""
-    return "alpha" in table
+_VETO_TEXTS = {
+    Veto.NONE: "",
+    Veto.OUTSIDE_BAND: "outside the band",
+    Veto.KNOWN_LINE: "known line at {}",
+    Veto.VERY_LOUD_LINE: "near a very loud line in {}",
+    Veto.STEADY_LINE: "a line of constant frequency in {}",
+    Veto.EXCESS_POWER: "excess power under the track in {}",
+    Veto.DISAGREEMENT: "the detectors disagree, with most power in {}",
+    Veto.POOR_FIT: "subtracting it leaves much power: a wandering line, or a source outside the ranges searched",
+}
 
 
-def with_extent(found: Table, case: Case) -> Table:
-    """A detector's candidates with `low` and `high`."""
-    if has_tracks(found):
-        low, high = tracks.extent(case.observation, found)
-    else:
-        low, high = found["freq"] - case.band / 4, found["freq"] + case.band / 4
-    return found | {"low": low, "high": high}
+class Caution(enum.IntFlag):
+    """What the data cannot tell about a candidate that counts."""
+
+    NONE = 0
+    LINE_LIKE = enum.auto()
+    POOR_FREQUENCY = enum.auto()
+    HIDES_OTHERS = enum.auto()
+
+    def text(self) -> str:
+        return "; ".join(_CAUTION_TEXTS[each] for each in self)
 
 
-def moved(table: Table, seconds: np.ndarray | float) -> Table:
-    """The same signals, with parameters that refer to so many seconds later."""
-    if not has_tracks(table):
-        return table
-    freq, f1dot, f2dot = table["freq"], table["f1dot"], table["f2dot"]
-    return table | {"freq": freq + seconds * (f1dot + seconds * f2dot / 2), "f1dot": f1dot + seconds * f2dot}
+_CAUTION_TEXTS = {
+    Caution.LINE_LIKE: "a line in one detector fits about as well",
+    Caution.POOR_FREQUENCY: "the data cannot tell its frequency from a Doppler shift",
+    Caution.HIDES_OTHERS: "it is so loud that far quieter sources may be merged into it",
+}
 
 
-def cluster(found: Table, span: float) -> Table:
-    """The peaks of one stretch that are not echoes of a louder one, loudest first, with the number of `members`.
+@dataclass(frozen=True)
+class Candidates:
+    """Columns of equal length. Parameters refer to the start of all the data, at the barycentre.
 
-    A signal's side lobes fall with the square of the distance from its track, so a loud one reaches farther.
-    Throughout its `cell` it also has faint echoes, up to the share `echo` of its 2F.
+    A model that estimates no track leaves the last three empty, and its `freq` is in the detectors' frame.
     """
-    found = rows(found, np.argsort(-found["statistic"], kind="stable"))
-    low, high, by_frequency = found["low"], found["high"], np.argsort(found["low"])
-    loudness = np.sqrt(np.maximum(found.get("two_f", np.ones(len(low))), 1))
-    reach = max(SIDEBANDS, 1 / span) * loudness
-    limit = np.where(found["reason"] == "", np.inf, LINE_REACH)
-    farthest = np.minimum(reach / loudness.min(), limit)
-    firsts, stops = np.searchsorted(low[by_frequency], [low - farthest - (high - low).max(), high + farthest])
-    members = np.ones(len(low), int)
-    for row in range(len(low)):
-        if members[row]:
-            near = by_frequency[firsts[row] : stops[row]]
-            near = near[near > row]
-            gap = np.maximum(low[near] - high[row], low[row] - high[near])
-            echoes = near[gap < np.minimum(reach[row] / loudness[near], limit[row])]
-            if found["reason"][row] == "" and (faint := found["echo"][row] * loudness[row] ** 2) > loudness.min() ** 2:
-                echoes = np.union1d(
-                    echoes, np.flatnonzero((found["cell"] == found["cell"][row]) & (loudness**2 < faint))
-                )
-            members[row] += members[echoes].sum()
-            members[echoes] = 0
-    return rows({key: found[key] for key in found if key != "echo"} | {"members": members}, members > 0)
 
+    statistic: np.ndarray
+    freq: np.ndarray  # Hz
+    freq_error: np.ndarray  # Hz by which `freq` may miss: three standard deviations
+    track_low: np.ndarray  # Hz; the detectors see the source between this and `track_high`
+    track_high: np.ndarray
+    stretch: np.ndarray  # in which it was seen
+    cell: np.ndarray
+    members: np.ndarray  # how many peaks it stands for
+    echo: np.ndarray  # the share of its 2F that may reappear anywhere in its cell
+    veto: np.ndarray  # of `Veto`
+    veto_detail: np.ndarray  # text for the reader, such as the detector at fault
+    caution: np.ndarray  # of `Caution`
 
-def match(found: Table, cases: Sequence[Case], epoch: float) -> np.ndarray:
-    """For each row, the row of the loudest sighting of the same source in any stretch.
+    two_f: np.ndarray | None = None  # coherent over the stretch
+    two_f_alone: Mapping[str, np.ndarray] = field(default_factory=dict)  # by detector
+    estimates: Mapping[str, np.ndarray] = field(default_factory=dict)  # the source's parameters other than `freq`
 
-    `found` is sorted from loud to quiet, and its parameters refer to GPS `epoch`.
-    """
-    leader, freq, stretch = np.arange(len(found["freq"])), found["freq"], found["stretch"]
-    if len(cases) == 1 or not has_tracks(found) or not len(freq):
-        return leader
-    spans = np.array([case.span for case in cases])[stretch]
-    middles = np.array([case.start - epoch for case in cases])[stretch] + spans / 2
-    direction = geometry.unit_vector(found["alpha"], found["delta"])
-    sky_error = SAME_SKY * np.sqrt(np.maximum(100 / freq, 1) * np.maximum(864000 / spans, 1))
-    f1dot_range, f2dot_range = (high - low for low, high in cases[0].spin_down_ranges(freq.max()))
-    f1dot_error = np.full(len(freq), f1dot_range)  # an unknown sky position can mimic most of the range
-    if cases[0].sky:
-        f1dot_error = np.minimum(f1dot_error, 30 / spans**2 + f2dot_range * spans)
-
-    def tolerance(angle: np.ndarray, one: int, others: np.ndarray, apart: np.ndarray) -> np.ndarray:
-        drift = np.maximum(f1dot_error[one], f1dot_error[others]) * apart + f2dot_range * apart**2 / 2
-        return ORBITAL_SPEED * freq[one] * angle + drift + SIDEBANDS + 2 / np.minimum(spans[one], spans[others])
-
-    by_frequency, age = np.argsort(freq), middles.max()
-    widest = 2 * ORBITAL_SPEED * freq + 2 * (f1dot_range + f2dot_range * age) * age + 1e-3
-    firsts, stops = np.searchsorted(freq[by_frequency], [freq - widest, freq + widest])
-    for row in range(len(freq)):
-        near = by_frequency[firsts[row] : stops[row]]
-        near = near[(near > row) & (leader[near] == near) & (stretch[near] != stretch[row])]
-        if leader[row] != row or not len(near):
-            continue
-        angle = np.arccos(np.clip(direction[near] @ direction[row], -1, 1))
-        spins = {key: found[key][row] - found[key][near] for key in ("freq", "f1dot", "f2dot", "alpha")}
-        offset = moved(spins, (middles[row] + middles[near]) / 2)["freq"]
-        agree = (angle < np.maximum(sky_error[row], sky_error[near])) & (
-            np.abs(offset) < tolerance(angle, row, near, np.abs(middles[row] - middles[near]))
+    @classmethod
+    def of_model(cls, found: Table, case: Case, epoch: float, stretch: int = 0, cell: int = 0) -> Self:
+        """From the columns of `Detector.candidates`, with nothing vetoed yet. `epoch` is the start of all the data."""
+        count = len(found["freq"])
+        common: dict[str, Any] = {
+            "statistic": found["statistic"].astype(float),
+            "stretch": np.full(count, stretch),
+            "cell": np.full(count, cell),
+            "members": np.ones(count, int),
+            "echo": np.zeros(count),
+            "veto": np.full(count, Veto.NONE),
+            "veto_detail": np.full(count, "", object),
+            "caution": np.full(count, Caution.NONE),
+        }
+        if not {*source.SPIN, *source.SKY, "two_f"} <= found.keys():
+            # `freq` is a window's centre, and a signal stands out most in the window whose middle half holds it.
+            freq, quarter = found["freq"].astype(float), case.band / 4
+            error = MAX_DOPPLER * freq + 2 * quarter
+            return cls(freq=freq, freq_error=error, track_low=freq - quarter, track_high=freq + quarter, **common)
+        params = {key: found[key].astype(float) for key in source.phase_parameters(found)}
+        low, high = tracks.extent(case.observation, params)
+        params = source.moved(params, epoch - case.start)
+        return cls(
+            freq=params.pop("freq"),
+            freq_error=np.zeros(count),
+            track_low=low,
+            track_high=high,
+            two_f=found["two_f"].astype(float),
+            two_f_alone={name: found[f"two_f_{name}"].astype(float) for name in case.detectors},
+            estimates=params,
+            **common,
         )
-        near = np.sort(near[agree])
-        leader[near[np.unique(stretch[near], return_index=True)[1]]] = row
-    return leader
 
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """The rows of all `parts`, of which there must be one at least."""
+        tables = [part.as_table() for part in parts]
+        return cls.from_table({key: np.concatenate([table[key] for table in tables]) for key in tables[0]})
 
-def band_slack(case: Case, freq: float, *, tracked: bool) -> float:
-    """By how many Hz a signal's estimated frequency may miss: short data cannot tell it from a Doppler shift."""
-    if not tracked:
-        return 1.1 * ORBITAL_SPEED * freq + case.band / 2
-    return 1 / case.span + (0 if case.sky else ORBITAL_SPEED * freq * min(2, (43200 / case.span) ** 2))
+    @classmethod
+    def from_table(cls, table: Table) -> Self:
+        """The inverse of `as_table`."""
+        columns: dict[str, Any] = {}
+        for key, column in table.items():
+            name, _, inner = key.partition(".")
+            columns[name] = columns.get(name, {}) | {inner: column} if inner else column
+        return cls(**columns)
 
+    def as_table(self) -> Table:
+        """Flat columns, such as `estimates.alpha`."""
+        table = {}
+        for name, value in vars(self).items():
+            if isinstance(value, Mapping):
+                table |= {f"{name}.{inner}": column for inner, column in value.items()}
+            elif value is not None:
+                table[name] = value
+        return table
 
-def p_values(statistic: np.ndarray, noise: np.ndarray, windows: int, ratio: float) -> Table:
-    """The chance of so loud a candidate, with its 95 % interval.
+    def __len__(self) -> int:
+        return len(self.statistic)
 
-    `noise` holds the candidates of `windows` windows of noise, which make up `ratio` times the search.
-    The chance is averaged over the tail fit's error, which raises the smallest values.
-    """
-    spread = np.ptp(noise) + 1e-9
-    levels = np.append(np.linspace(noise.min(), noise.max(), 200), noise.max() + spread * np.geomspace(0.01, 1e3, 300))
-    chance = -np.expm1(-thresholds.expected_above(noise, windows, levels) / ratio)
-    curves = {"p_value": chance.mean(1)}
-    curves["p_value_low"] = np.minimum(np.quantile(chance, 0.025, axis=1), curves["p_value"])
-    curves["p_value_high"] = np.maximum(np.quantile(chance, 0.975, axis=1), curves["p_value"])
-    least = math.log(1e-300)
-    return {
-        key: np.exp(np.interp(statistic, levels, np.log(np.maximum(curve, 1e-300)), right=least))
-        for key, curve in curves.items()
-    }
+    def __getitem__(self, chosen: np.ndarray | slice | list[int]) -> Self:
+        """Some rows, by a mask, by their places or by a slice."""
+        return self._with_each_column(lambda _, column: column[chosen])
+
+    def replace(self, **columns: Any) -> Self:
+        return dataclasses.replace(self, **columns)
+
+    def with_rows(self, places: np.ndarray | list[int], rows: Self) -> Self:
+        """A copy with `rows` at `places`."""
+        new = rows.as_table()
+
+        def changed(key: str, column: np.ndarray) -> np.ndarray:
+            column = column.copy()
+            column[places] = new[key]
+            return column
+
+        return self._with_each_column(changed)
+
+    def vetoed(self, where: np.ndarray, veto: Veto, detail: np.ndarray | str = "") -> Self:
+        """A copy in which the rows of the mask `where` have this veto, unless they have one already."""
+        new = where & self.passed
+        return self.replace(veto=np.where(new, veto, self.veto), veto_detail=np.where(new, detail, self.veto_detail))
+
+    def cautioned(self, where: np.ndarray, caution: Caution) -> Self:
+        return self.replace(caution=self.caution | np.where(where, caution, Caution.NONE))
+
+    def loudest_first(self) -> Self:
+        return self[np.argsort(-self.statistic, kind="stable")]
+
+    @property
+    def has_tracks(self) -> bool:
+        return self.two_f is not None
+
+    @property
+    def passed(self) -> np.ndarray:
+        return self.veto == Veto.NONE
+
+    @property
+    def is_line(self) -> np.ndarray:
+        """Which rows are vetoed as disturbances."""
+        return ~self.passed & (self.veto != Veto.OUTSIDE_BAND)
+
+    def may_lie_in(self, band: tuple[float, float]) -> np.ndarray:
+        return (band[0] <= self.freq + self.freq_error) & (self.freq - self.freq_error <= band[1])
+
+    def params(self, seconds: float = 0) -> Params:
+        """The sources' parameters, so many seconds after the start of the data."""
+        return source.moved({"freq": self.freq, **self.estimates}, seconds)
+
+    def source(self, row: int, seconds: float = 0) -> Source:
+        return {key: float(column[0]) for key, column in self[[row]].params(seconds).items()}
+
+    def reasons(self) -> list[str]:
+        return [Veto(int(veto)).text(detail) for veto, detail in zip(self.veto, self.veto_detail, strict=True)]
+
+    def cautions(self) -> list[str]:
+        return [Caution(int(each)).text() for each in self.caution]
+
+    def _with_each_column(self, change: Callable[[str, np.ndarray], np.ndarray]) -> Self:
+        return self.from_table({key: change(key, column) for key, column in self.as_table().items()})

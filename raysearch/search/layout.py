@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from raysearch.cw import geometry
+from raysearch.cw import geometry, source
 from raysearch.cw.case import Case
-from raysearch.data.dataset import Channel
+from raysearch.data.dataset import SftSet
 from raysearch.errors import InputError
 
 SEGMENT = 21600.0  # s, or as near as divides the span
@@ -31,34 +31,39 @@ class Cell:
     def windows(self) -> int:
         return 2 * len(self.bins) // self.case.bins - 1
 
+    @property
+    def padded(self) -> range:
+        """The bins that are read: a window more on either side, for the surroundings of a candidate at the edge."""
+        return range(max(0, self.bins.start - self.case.bins), self.bins.stop + self.case.bins)
 
-def time_range(channels: Sequence[Channel]) -> tuple[float, float]:
+
+def time_range(sft_sets: Sequence[SftSet]) -> tuple[float, float]:
     """The GPS start and end of the data."""
-    return min(each.starts[0] for each in channels), max(each.starts[-1] + each.duration for each in channels)
+    return min(each.starts[0] for each in sft_sets), max(each.starts[-1] + each.duration for each in sft_sets)
 
 
-def within(channels: Sequence[Channel], case: Case) -> list[Channel]:
+def within(sft_sets: Sequence[SftSet], case: Case) -> list[SftSet]:
     """The SFTs that lie in the case's span, whole or for the most part."""
-    middles = [each.starts + each.duration / 2 - case.start for each in channels]
-    parts = [each.only((mid >= 0) & (mid < case.span)) for each, mid in zip(channels, middles, strict=True)]
+    middles = [each.starts + each.duration / 2 - case.start for each in sft_sets]
+    parts = [each.only((mid >= 0) & (mid < case.span)) for each, mid in zip(sft_sets, middles, strict=True)]
     return [part for part in parts if len(part.starts)]
 
 
-def stretches(channels: Sequence[Channel], longest: float, prior: Mapping[str, Any]) -> list[Case]:
+def stretches(sft_sets: Sequence[SftSet], longest: float, prior: Mapping[str, Any]) -> list[Case]:
     """Cases of at most about `longest` seconds that hold every SFT: equal parts of the runs between long gaps."""
-    starts = np.concatenate([each.starts for each in channels])
-    ends = np.concatenate([each.starts + each.duration for each in channels])[np.argsort(starts)]
+    starts = np.concatenate([each.starts for each in sft_sets])
+    ends = np.concatenate([each.starts + each.duration for each in sft_sets])[np.argsort(starts)]
     starts.sort()
     breaks: Any = np.flatnonzero(starts[1:] - ends[:-1] > longest / 2) + 1 if ends.max() - starts[0] > longest else []
     cases = []
     for first, last in zip(np.split(starts, breaks), np.split(ends, breaks), strict=True):
         span = last.max() - first[0]
         part = ((first + last) / 2 - first[0]) * math.ceil(span / longest) // span
-        cases += [case_between(channels, first[part == n][0], last[part == n].max(), prior) for n in np.unique(part)]
+        cases += [case_between(sft_sets, first[part == n][0], last[part == n].max(), prior) for n in np.unique(part)]
     return cases
 
 
-def case_between(channels: Sequence[Channel], start: float, end: float, prior: Mapping[str, Any]) -> Case:
+def case_between(sft_sets: Sequence[SftSet], start: float, end: float, prior: Mapping[str, Any]) -> Case:
     """A case without weights from GPS `start` to `end`, or a few seconds more to fill its last segment."""
     span = max(end - start, SHORTEST_SPAN)
     segments = max(1, round(span / SEGMENT))
@@ -68,7 +73,7 @@ def case_between(channels: Sequence[Channel], start: float, end: float, prior: M
         "start": float(start),
         "span": segments * duration,
         "segment_duration": duration,
-        "detectors": [each.detector for each in channels],
+        "detectors": [each.detector for each in sft_sets],
         "freq": (20, 20),  # each cell has its own
         "depth": 1,  # and so has each injection
     }
@@ -86,7 +91,7 @@ def seen_between(case: Case, band: tuple[float, float], epoch: float) -> tuple[f
             doppler = (2 * side - 1) * np.linalg.norm(velocity, axis=-1)
         else:
             doppler = velocity @ geometry.unit_vector(*np.array(case.sky))
-        edges.append((freq + age * (f1dot + age * f2dot / 2)) * (1 + doppler))
+        edges.append(source.spin_frequency((freq, f1dot, f2dot), age) * (1 + doppler))
     return float(edges[0].min()), float(edges[1].max())
 
 
@@ -96,14 +101,14 @@ def needed(cases: Sequence[Case], band: tuple[float, float], epoch: float) -> tu
 
 
 def covered_band(
-    channels: Sequence[Channel], cases: Sequence[Case], band: tuple[float, float] | None
+    sft_sets: Sequence[SftSet], cases: Sequence[Case], band: tuple[float, float] | None
 ) -> tuple[float, float]:
     """`band` if the files cover it, Doppler wings and spin-down included; for None, the widest that they do."""
-    epoch = time_range(channels)[0]
-    low, high = max(each.band[0] for each in channels), min(each.band[1] for each in channels)
+    epoch = time_range(sft_sets)[0]
+    low, high = max(each.band[0] for each in sft_sets), min(each.band[1] for each in sft_sets)
     reach = needed(cases, (low, high), epoch)
     widest = max(1, math.ceil((2 * low - reach[0]) * 1e3 + 0.1) / 1e3), math.floor((2 * high - reach[1]) * 1e3) / 1e3
-    have = ", ".join(f"{each.band[0]:.4f} to {each.band[1]:.4f} Hz ({each.detector})" for each in channels)
+    have = ", ".join(f"{each.band[0]:.4f} to {each.band[1]:.4f} Hz ({each.detector})" for each in sft_sets)
     advice = f"The widest band that they allow is {widest[0]:.3f}:{widest[1]:.3f}"
     if widest[0] >= widest[1]:
         advice = "They are too narrow for any band"

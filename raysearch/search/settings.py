@@ -1,11 +1,13 @@
 """The settings of a search."""
 
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
-from raysearch.cw.case import DAY, Declination, Seconds
-from raysearch.data.settings import DataSettings, Limits, as_pair
+from raysearch.cw.constants import DAY
+from raysearch.cw.remnants import Sky
+from raysearch.data.settings import DataSettings, Limits
+from raysearch.units import Seconds
 
 ALLSKY_F1DOT = (-1e-10, 0.0)
 
@@ -14,7 +16,7 @@ class SearchSettings(DataSettings):
     run: str | None = Field(None, description="a trained model; by default the cascade with plain 2F")
     seed: NonNegativeInt = 0
 
-    sky: Annotated[tuple[float, Declination], BeforeValidator(as_pair)] | None = None
+    sky: Sky | None = Field(None, description="of a directed search; by default the whole sky")
     f1dot: Limits | None = Field(None, description="Hz/s; by default -1e-10 to 0, unless `age` is given")
     f2dot: Limits = (0, 0)
     age: PositiveFloat | None = Field(None, description="years; sets the ranges of f1dot and f2dot")
@@ -23,7 +25,9 @@ class SearchSettings(DataSettings):
 
     band_width: float = Field(1.0, ge=0.01, le=10, description="Hz that share noise weights and an upper limit")
     noise_windows: int | None = Field(None, ge=200, le=10_000_000, description="for p-values; by default by cost")
-    injections: int | None = Field(None, ge=0, le=100_000, description="a band, for its limit; by default by cost")
+    injections: int | None = Field(None, ge=0, le=100_000, description="the least for a limit; by default by cost")
+    confidence: float = Field(0.9, ge=0.5, le=0.99, description="the share of signals recovered at an upper limit")
+    distance: PositiveFloat | None = Field(None, description="kpc; turns upper limits into ellipticities")
     keep: int = Field(100, ge=1, description="candidates listed, beside all with a p-value below 0.99")
     veto: bool = Field(True, description="whether candidates that look like lines are set aside")
 

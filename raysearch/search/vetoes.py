@@ -1,4 +1,4 @@
-"""Tests that tell a line from a signal. Each gives a reason, or an empty text for a candidate that passes."""
+"""Tests that tell a line from a signal."""
 
 import functools
 
@@ -10,16 +10,24 @@ from raysearch.cw import series
 from raysearch.cw.case import Case
 from raysearch.data import conversion
 from raysearch.formats.folder import Table
+from raysearch.search.candidates import Candidates, Caution, Veto
 
 EDGE_BINS = 4  # looked at on either side of a track
+WANDERING_BINS = 16  # likewise, for a line that wanders away from the track
 STEADY_POWER = 30.0  # of a sinusoid, on the scale of 2F; noise rarely gives more under a track
+# A sinusoid beats a signal's template by so much only if it is a line: a share for the grid's mismatch, and for noise.
+STEADY_MARGIN = (1.15, 6.0)
+LINE_LIKE = 0.8  # of a candidate's 2F; if a sinusoid in one detector has as much, the data cannot choose between them
 DISAGREEMENT_CHANCE = 1e-4
-EXCESS_SIGMAS = 4.5
+MISMATCH = 0.03  # of the joint 2F, which each detector alone may regain on the search's grid
+EXCESS_SIGMAS = 4.5  # noise gives more with a chance below 1e-4
+FLOOR_ERROR = 0.015  # of the estimated noise power
+LEFT_BY_SIGNAL = 0.5  # of its 2F: the most power that a signal leaves unexplained, even on a side lobe near its peak
 LOPSIDED = 4.0  # times what the other detectors would have one see
 
 
 class LineTests:
-    """The tests for data with the gaps and weights of `case`."""
+    """The tests for data with the gaps and weights of `case`. A `band` is [segment, bin, channel] from `first_bin`."""
 
     def __init__(self, case: Case) -> None:
         self.case = case
@@ -29,45 +37,65 @@ class LineTests:
         self._share = self._seconds / self._seconds.sum()  # of a signal's power
         self._weight = functools.lru_cache(64)(self._sampled_weight)
 
-    def reasons(self, found: Table, band: np.ndarray, first_bin: int) -> np.ndarray:
-        """For each candidate of `band` [segment, bin, channel], why it is a line."""
-        reasons = []
-        for row in range(len(found["freq"])):
-            low, high = (round(found[key][row] * self.case.segment_duration) - first_bin for key in ("low", "high"))
-            low, high = np.clip([low - EDGE_BINS, high + EDGE_BINS], [0, 1], np.array([-1, 0]) + band.shape[1])
-            under = band[:, low : max(high, low) + 1]
-            own = None
-            if "two_f" in found:
-                own = np.array([found[f"two_f_{name}"][row] for name in self.case.detectors])
-            reason = self._steady(under, own) or self._excess(under, own)
-            reasons.append(reason or ("" if own is None else self._disagreement(own, found["two_f"][row])))
-        return np.array(reasons, object)
+    def applied(self, found: Candidates, band: np.ndarray, first_bin: int) -> Candidates:
+        """The candidates, with those vetoed that look like a line in one detector."""
+        if not len(found):
+            return found
+        under = [self._under(found, row, band, first_bin, EDGE_BINS) for row in range(len(found))]
+        steady = np.array([self._steady_power(each) for each in under])  # [candidate, detector], as are the next two
+        excess, sigma = np.array([self._excess_power(each) for each in under]).swapaxes(0, 1)
+        lopsided = excess > LOPSIDED * self._from_others(np.maximum(excess, sigma))
+        if found.two_f is None:
+            explained = np.maximum(LOPSIDED * self._from_others(steady), STEADY_POWER)
+            found = self._blamed(found, steady > explained, Veto.STEADY_LINE)
+            return self._blamed(found, lopsided & (excess > EXCESS_SIGMAS * sigma), Veto.EXCESS_POWER)
 
-    def _steady(self, under: np.ndarray, own: np.ndarray | None) -> str:
-        """A sinusoid of constant frequency fits one detector's data better than the candidate does."""
+        alone = np.column_stack([found.two_f_alone[name] for name in self.case.detectors])
+        explained = np.maximum(STEADY_MARGIN[0] * alone + STEADY_MARGIN[1], STEADY_POWER)
+        unexplained = excess - (1 + LEFT_BY_SIGNAL) * alone > EXCESS_SIGMAS * sigma
+        disagreeing = self._disagree(alone, found.two_f)[:, None] & (alone == alone.max(1, keepdims=True))
+        found = found.cautioned(steady.max(1) > LINE_LIKE * found.two_f, Caution.LINE_LIKE)
+        found = self._blamed(found, steady > explained, Veto.STEADY_LINE)
+        found = self._blamed(found, unexplained & (lopsided | (np.count_nonzero(self._share) == 1)), Veto.EXCESS_POWER)
+        return self._blamed(found, disagreeing, Veto.DISAGREEMENT)
+
+    def fit_checked(self, found: Candidates, residual: np.ndarray, first_bin: int) -> Candidates:
+        """The candidates, with those vetoed near which power remains in the `residual`, the data less all of them.
+
+        This finds a line that wanders in every detector, of which any template catches only a small part.
+        """
+        assert found.two_f is not None
+        poor = np.zeros(len(found), bool)
+        for row in range(len(found)):
+            for reach in (EDGE_BINS, WANDERING_BINS):
+                excess, sigma = self._excess_power(self._under(found, row, residual, first_bin, reach))
+                poor[row] |= excess.sum() > LEFT_BY_SIGNAL * found.two_f[row] + EXCESS_SIGMAS * np.linalg.norm(sigma)
+        return found.vetoed(poor, Veto.POOR_FIT)
+
+    def _under(self, found: Candidates, row: int, band: np.ndarray, first_bin: int, reach: int) -> np.ndarray:
+        """The bins of a track, and `reach` more on either side; one bin at least."""
+        low, high = (round(edge[row] * self.case.segment_duration) for edge in (found.track_low, found.track_high))
+        first = min(max(low - reach - first_bin, 0), band.shape[1] - 1)
+        return band[:, first : max(high + reach - first_bin, first) + 1]
+
+    def _steady_power(self, under: np.ndarray) -> np.ndarray:
+        """[detector]: the power of the best sinusoid of constant frequency, on the scale of 2F."""
         data = series.to_series(under)
         samples = data.shape[1]
         spectrum = scipy.fft.fft(data * self._weight(samples), scipy.fft.next_fast_len(4 * samples))
-        power = (np.abs(spectrum) ** 2).max(1) / np.maximum(self._seconds * samples / self.case.span, 1e-30)
-        explained = LOPSIDED * self._from_others(power) if own is None else 1.15 * own + 6
-        return self._blame(power > np.maximum(explained, STEADY_POWER), "a line of constant frequency")
+        return (np.abs(spectrum) ** 2).max(1) / np.maximum(self._seconds * samples / self.case.span, 1e-30)
 
-    def _excess(self, under: np.ndarray, own: np.ndarray | None) -> str:
-        """One detector has power under the track that neither the candidate nor the others account for."""
+    def _excess_power(self, under: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[detector] each: the power above that of noise, and its standard deviation in noise."""
         mean = 2 * self._segments * under.shape[1]
         excess = (np.abs(series.as_complex(under)) ** 2).sum((0, 1)) - mean
-        sigma = np.sqrt(2 * mean + (0.015 * mean) ** 2)  # the second term allows for the floor's error
-        unexplained = excess - (0 if own is None else 1.5 * own) > EXCESS_SIGMAS * sigma
-        if own is None or np.count_nonzero(self._share) > 1:
-            unexplained &= excess > LOPSIDED * self._from_others(np.maximum(excess, sigma))
-        return self._blame(unexplained, "excess power under the track")
+        return excess, np.sqrt(2 * mean + (FLOOR_ERROR * mean) ** 2)
 
-    def _disagreement(self, own: np.ndarray, joint: float) -> str:
+    def _disagree(self, alone: np.ndarray, joint: np.ndarray) -> np.ndarray:
         """If one set of amplitudes fits all detectors, their 2F exceed the joint one by a chi-squared variable."""
         others = np.count_nonzero(self._share) - 1
-        if others == 0 or own.sum() - joint < special.chdtri(4 * others, DISAGREEMENT_CHANCE) + 0.03 * joint:
-            return ""
-        return self._blame(own == own.max(), "the detectors disagree, with most power")
+        allowed = special.chdtri(4 * others, DISAGREEMENT_CHANCE) if others else np.inf
+        return alone.sum(1) - joint > allowed + MISMATCH * joint
 
     def _sampled_weight(self, samples: int) -> np.ndarray:
         interval = self.case.span / samples
@@ -75,19 +103,30 @@ class LineTests:
 
     def _from_others(self, power: np.ndarray) -> np.ndarray:
         """What each detector would see of a signal, judging by the others; infinite if there are none."""
-        rest = 1 - self._share
-        return np.where(rest > 1e-9, (power.sum() - power) * self._share / np.maximum(rest, 1e-9), np.inf)
+        rest, elsewhere = 1 - self._share, power.sum(1, keepdims=True) - power
+        return np.where(rest > 1e-9, elsewhere * self._share / np.maximum(rest, 1e-9), np.inf)
 
-    def _blame(self, guilty: np.ndarray, what: str) -> str:
-        names = np.array(self.case.detectors)[guilty & (self._share > 0)]
-        return f"{what} in {' and '.join(names)}" if len(names) else ""
+    def _blamed(self, found: Candidates, guilty: np.ndarray, veto: Veto) -> Candidates:
+        """`guilty` is [candidate, detector]."""
+        guilty, detectors = guilty & (self._share > 0), np.array(self.case.detectors)
+        return found.vetoed(guilty.any(1), veto, np.array([" and ".join(detectors[row]) for row in guilty], object))
 
 
-def known_lines(found: Table, lines: Table) -> np.ndarray:
-    """For each candidate, the listed line that its track crosses."""
-    reasons = np.full(len(found["low"]), "", object)
-    near = (lines["low"] <= found["high"].max(initial=0)) & (lines["high"] >= found["low"].min(initial=np.inf))
-    for low, high, cause in zip(*(lines[key][near] for key in ("low", "high", "cause")), strict=True):
-        crossing = (found["low"] <= high) & (found["high"] >= low)
-        reasons[crossing] = f"known line at {(low + high) / 2:.4f} Hz" + (f": {cause}" if cause else "")
-    return reasons
+def crossing(found: Candidates, low: float, high: float) -> np.ndarray:
+    """Which tracks touch the band from `low` to `high` Hz."""
+    return (found.track_low <= high) & (found.track_high >= low)
+
+
+def screened(found: Candidates, band: tuple[float, float], lines: Table | None) -> Candidates:
+    """The candidates, with those vetoed that cross one of the listed `lines` or cannot lie in the band.
+
+    A listed line replaces any other veto, since it names the cause.
+    """
+    if lines is not None and len(found):
+        veto, detail = found.veto.copy(), found.veto_detail.copy()
+        near = (lines["low"] <= found.track_high.max()) & (lines["high"] >= found.track_low.min())
+        for low, high, cause in zip(*(lines[key][near] for key in ("low", "high", "cause")), strict=True):
+            rows = crossing(found, low, high)
+            veto[rows], detail[rows] = Veto.KNOWN_LINE, f"{(low + high) / 2:.4f} Hz" + (f": {cause}" if cause else "")
+        found = found.replace(veto=veto, veto_detail=detail)
+    return found.vetoed(~found.may_lie_in(band), Veto.OUTSIDE_BAND)

@@ -1,40 +1,27 @@
-"""The work of a search, shard by shard: the data, noise like them, and injections into them."""
+"""The work of a search, shard by shard: the data, noise like them, close looks at loud peaks, and injections."""
 
 import functools
+import math
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from raysearch import streams
-from raysearch.cw import noise, signals
-from raysearch.cw.case import Case
+from raysearch.cw import fstatistic, noise, residuals, series, signals, tracks
+from raysearch.cw.fstatistic import Baseband
+from raysearch.cw.source import Params
 from raysearch.data import conversion
-from raysearch.data.dataset import Channel
 from raysearch.errors import InputError
 from raysearch.formats.folder import Table
 from raysearch.models.base import Detector
-from raysearch.search import candidates, coherent, layout, limits, vetoes
-from raysearch.search.layout import Cell
-
-
-@dataclass(frozen=True)
-class Job:
-    """All that a worker needs. It holds no data, only where they are."""
-
-    channels: Sequence[Channel]
-    cells: Sequence[Cell]
-    detector: Callable[[Case], Detector]
-    seed: int = 0
-    veto: bool = True
-    lines: Table | None = None
-    spectra: Mapping[str, np.ndarray] = field(default_factory=dict)
-
-    @property
-    def epoch(self) -> float:
-        """The GPS time that candidates' parameters refer to."""
-        return float(layout.time_range(self.channels)[0])
+from raysearch.models.cascade.detector import REMAINS
+from raysearch.search import clustering, layout, limits, refinement, vetoes
+from raysearch.search.candidates import Candidates, Caution, Veto
+from raysearch.search.findings import Spectrogram
+from raysearch.search.job import Job
 
 
 @dataclass(frozen=True)
@@ -47,25 +34,34 @@ class Windows:
 
 
 @dataclass(frozen=True)
-class Injections:
-    """A shard: signals added to a cell's data."""
+class CloseLook:
+    """A shard: the data round one significant peak."""
 
-    cell: int
-    indices: range
-    two_f: float  # sets their powers
-    avoided: np.ndarray  # [n, (low, high)] Hz
+    peak: Candidates
+    threshold: float  # the statistic above which another is significant too
+
+
+def as_record(**parts: Mapping[str, Any]) -> Table:
+    """Named groups of numbers and arrays as a table of one row, in which an array is a list."""
+    record = {f"{part}/{key}": np.empty(1, object) for part, values in parts.items() for key in values}
+    for name, column in record.items():
+        part, _, key = name.partition("/")
+        column[0] = parts[part][key]
+    return record
+
+
+def part_of(record: Table, part: str) -> dict[str, Any]:
+    """One group of `as_record`."""
+    return {key.removeprefix(f"{part}/"): column[0] for key, column in record.items() if key.startswith(f"{part}/")}
 
 
 class Loaded:
-    """One cell's data, with the detector and the tests that suit them."""
+    """One cell's data, with the model and the tests that suit them."""
 
     def __init__(self, job: Job, index: int) -> None:
-        began = time.process_time()
-        self.job, self.cell = job, job.cells[index]
-        case, bins = self.cell.case, self.cell.bins
-        padded = range(max(0, bins.start - case.bins), bins.stop + case.bins)  # for the windows of injections
-        rng = streams.generator(job.seed, "search/beyond the files", index)
-        self.data = conversion.whiten(layout.within(job.channels, case), case, padded, rng, job.spectra)
+        self.job, self.index, self.cell = job, index, job.cells[index]
+        case, rng = self.cell.case, streams.generator(job.settings.seed, "search/beyond the files", index)
+        self.data = conversion.whiten(layout.within(job.sft_sets, case), case, self.cell.padded, rng, job.spectra)
         self.case = self.data.case
         if self.case.observation.data_time == 0:
             raise InputError(
@@ -73,21 +69,105 @@ class Loaded:
                 f"{case.freq[0]:g} to {case.freq[1]:g} Hz: leave them out"
             )
         self.tests = vetoes.LineTests(self.case)
-        self.unreported_seconds = time.process_time() - began
+        self.since_epoch = case.start - job.epoch
 
     @functools.cached_property
-    def detector(self) -> Detector:
-        return self.job.detector(self.case)
+    def model(self) -> Detector:
+        return self.job.model(self.case)
 
-    def peaks(self, band: np.ndarray, first_bin: int) -> Table:
-        """The detector's candidates, each with the `reason` for which it looks like a line, if it does."""
-        found = candidates.with_extent(self.detector.candidates(band, first_bin), self.case)
-        reasons = np.full(len(found["freq"]), "", object)
-        if self.job.veto:
-            reasons = self.tests.reasons(found, band, first_bin)
-            for low, high, name in self.data.lines:
-                reasons[(found["low"] < high) & (found["high"] > low)] = f"near a very loud line in {name}"
-        return found | {"reason": reasons}
+    def peaks(self, band: np.ndarray, first_bin: int, subtract_above: float = math.inf) -> Candidates:
+        """The model's candidates in `band` [segment, bin, channel], with nothing vetoed yet."""
+        self.model.threshold = subtract_above
+        table = self.model.candidates(band, first_bin)
+        found = Candidates.of_model(table, self.case, self.job.epoch, self.cell.stretch, self.index)
+        echo = conversion.echo_level(self.job.sft_sets, self.case, self.cell.bins, found.track_low, found.track_high)
+        return refinement.with_frequency_errors(found.replace(echo=echo), self.case, self.job.epoch)
+
+    def tested(self, found: Candidates, band: np.ndarray, first_bin: int) -> Candidates:
+        """The candidates, with those vetoed that look like a line in `band`."""
+        if not self.job.settings.veto:
+            return found
+        for low, high, name in self.data.lines:
+            found = found.vetoed(vetoes.crossing(found, low, high), Veto.VERY_LOUD_LINE, name)
+        return self.tests.applied(found, band, first_bin)
+
+    def around(self, found: Candidates, bins: int) -> tuple[np.ndarray, int]:
+        """The data under the first candidate's track and for `bins` on either side, and their first bin."""
+        low, high = (round(edge[0] * self.case.segment_duration) for edge in (found.track_low, found.track_high))
+        first_bin = max(low - bins, self.data.first_bin)
+        return self.data.window(first_bin, high + bins + 1 - first_bin), first_bin
+
+    def excerpt(self, found: Candidates) -> refinement.Excerpt:
+        return refinement.Excerpt(self.case, Baseband.of_window(self.case, *self.around(found, self.case.bins)))
+
+    def close_look(self, peak: Candidates, threshold: float) -> Candidates:
+        """`peak`, and then the significant peaks that it hid. Each is tested on the data less all the others."""
+        band, first_bin = self.around(peak, self.case.bins)
+        remains = REMAINS * clustering.loudness(peak)[0]
+        others = self.peaks(self._less(peak, band, first_bin), first_bin, max(threshold, remains))
+        others = others[others.statistic > max(threshold, remains)]
+        found = Candidates.joined([peak.cautioned(np.array([remains > threshold]), Caution.HIDES_OTHERS), others])
+        found = found.replace(veto=np.full(len(found), Veto.NONE))
+        rows = [found[[row]] for row in range(len(found))]
+        for row in range(1, len(rows)):
+            rows[row] = self.tested(
+                rows[row], self._less(found[np.arange(len(found)) != row], band, first_bin), first_bin
+            )
+            rows[row] = refinement.measured(rows[row], found.source(row), self.excerpt(peak), self.job.epoch)
+        found = Candidates.joined(rows)
+        if self.job.settings.veto:
+            found = self.tests.fit_checked(found, self._less(found.loudest_first(), band, first_bin), first_bin)
+        # A source farther away had a window of its own, and here it may be cut by the band's edge.
+        return found[clustering.gaps(found, peak.track_low[0], peak.track_high[0]) < self.case.band / 2]
+
+    def recovers(self, injection: Params, loudest: float) -> bool:
+        """Whether one signal, added to the data, gives a candidate that counts, matches it and beats `loudest`."""
+        for first_bin in self._windows_holding(injection):
+            signal = np.zeros((1, *self.case.shape), np.float32)
+            signals.inject(self.case, injection | {"first_bin": np.array([first_bin])}, signal)
+            added = signal[0] * self.data.gain[first_bin - self.data.first_bin :][: self.case.bins]
+            window = self.data.window(first_bin, self.case.bins) + added
+            found = self.peaks(window, first_bin)
+            found = self.tested(found[found.statistic > loudest], window, first_bin)
+            found = vetoes.screened(found, self.job.band, self.job.lines)
+            if any(self._matches(found, row, added, first_bin) for row in np.flatnonzero(found.passed)):
+                return True
+        return False
+
+    def spectrogram(self, found: Candidates) -> Spectrogram:
+        """Of the first candidate."""
+        case, duration = self.case, self.case.segment_duration
+        band, first_bin = self.around(found, round(0.25 * (found.track_high - found.track_low)[0] * duration) + 10)
+        present = conversion.duty(case).sum((0, 2))[:, None]  # how many detectors have data in each segment
+        power = (np.abs(series.as_complex(band)) ** 2).sum(-1) / np.where(present > 0, 2 * present, np.nan)
+        track = None
+        if found.has_tracks:
+            times = np.linspace(0, case.span, 400)
+            seen = tracks.detector_frequency(case.observation, found.params(self.since_epoch), times)[0].mean(0)
+            track = np.array([times + self.since_epoch, seen])
+        edges = (first_bin - 0.5 + np.arange(band.shape[1] + 1)) / duration
+        return Spectrogram(self.since_epoch + np.linspace(0, case.span, case.segments + 1), edges, power, track)
+
+    def _less(self, found: Candidates, band: np.ndarray, first_bin: int) -> np.ndarray:
+        for row in range(len(found)):
+            band = residuals.subtracted(self.case, band, first_bin, found.source(row, self.since_epoch))
+        return band
+
+    def _windows_holding(self, injection: Params) -> list[int]:
+        """The first bins of the search's own windows that hold a whole track, the most central first; one at least."""
+        low, high = np.ravel(tracks.extent(self.case.observation, injection)) * self.case.segment_duration
+        starts = self.cell.bins.start + np.arange(self.cell.windows) * (self.case.bins // 2)
+        room = np.minimum(low - starts, starts + self.case.bins - 1 - high)
+        best, *second = np.argsort(-room, kind="stable")[:2]
+        return [int(starts[best]), *(int(starts[index]) for index in second if room[index] > 0)]
+
+    def _matches(self, found: Candidates, row: int, signal: np.ndarray, first_bin: int) -> bool:
+        """A model without tracks names only a window, which holds the signal."""
+        if not found.has_tracks:
+            return True
+        alone = Baseband.of_window(self.case, signal, first_bin)
+        caught = fstatistic.demodulate(alone, found.source(row, self.since_epoch)).two_f()
+        return caught > limits.MATCH * float(np.sum(signal.astype(float) ** 2))
 
 
 class Searcher:
@@ -98,50 +178,41 @@ class Searcher:
         self.load = functools.lru_cache(1)(functools.partial(Loaded, job))
 
     def search(self, shard: Windows) -> Table:
-        """The shard's peaks, after a first row that holds only facts about the cell and the shard."""
+        """A record of the shard's `peaks`, of its cell's `data` and of the CPU `seconds` spent."""
+        began = time.process_time()
         loaded = self.load(shard.cell)
-        began, case, half = time.process_time(), loaded.case, loaded.case.bins // 2
+        read, half = time.process_time(), loaded.case.bins // 2
         bins = (len(shard.indices) + 1) * half
         if shard.simulated:
-            rng = streams.generator(self.job.seed, "search/noise", shard.cell, shard.indices.start)
+            rng = streams.generator(self.job.settings.seed, "search/noise", shard.cell, shard.indices.start)
             first_bin = max(loaded.cell.bins.start, (loaded.cell.bins.start + loaded.cell.bins.stop - bins) // 2)
-            found = loaded.peaks(noise.noise(case, rng, 1, bins)[0], first_bin)
+            band = noise.noise(loaded.case, rng, 1, bins)[0]
         else:
             first_bin = loaded.cell.bins.start + shard.indices.start * half
-            found = loaded.peaks(loaded.data.window(first_bin, bins), first_bin)
-        found["echo"] = conversion.echo_level(self.job.channels, case, loaded.cell.bins, found["low"], found["high"])
-        facts = {
-            "cell": shard.cell,
-            "sqrt_sn": loaded.data.sqrt_sn,
-            "data_time": case.observation.data_time,
-            "reading_seconds": loaded.unreported_seconds,
-            "search_seconds": time.process_time() - began,
-        }
-        loaded.unreported_seconds = 0
-        table = {key: np.insert(column, 0, "" if key == "reason" else 0) for key, column in found.items()}
-        return table | {key: np.full(len(table["freq"]), value) for key, value in facts.items()}
+            band = loaded.data.window(first_bin, bins)
+        return as_record(
+            peaks=loaded.tested(loaded.peaks(band, first_bin), band, first_bin).as_table(),
+            data={"sqrt_sn": loaded.data.sqrt_sn, "data_time": loaded.case.observation.data_time},
+            seconds={"reading_seconds": read - began, "search_seconds": time.process_time() - read},
+        )
 
-    def inject(self, shard: Injections) -> Table:
-        """The parameters of each signal and the `statistic` of its window, which is -inf if that is vetoed."""
-        loaded = self.load(shard.cell)
-        data, case = loaded.data, loaded.case
-        rng = streams.generator(self.job.seed, "search/injections", shard.cell, shard.indices.start)
-        drawn = limits.draw(case, rng, shard.indices, shard.two_f, shard.avoided)
-        last = data.first_bin + data.values.shape[1] - case.bins
-        drawn["first_bin"] = np.clip(drawn["first_bin"], data.first_bin, last)
-        scores = np.empty(len(drawn["freq"]))
-        for row in np.argsort(drawn["freq"]):
-            first_bin = int(drawn["first_bin"][row])
-            signal = np.zeros((1, *case.shape), np.float32)
-            signals.inject(case, candidates.rows(drawn, np.array([row])), signal)
-            gain = data.gain[first_bin - data.first_bin :][: case.bins]
-            found = loaded.peaks(data.window(first_bin, case.bins) + gain * signal[0], first_bin)
-            scores[row] = found["statistic"][found["reason"] == ""].max(initial=-np.inf)
-        return drawn | {"statistic": scores}
+    def look_closely(self, shard: CloseLook) -> Table:
+        return self.load(int(shard.peak.cell[0])).close_look(shard.peak, shard.threshold).as_table()
 
-    def excerpt(self, place: tuple[int, float, float]) -> coherent.Excerpt:
-        """A cell's data around a track that runs between two frequencies."""
-        data = self.load(place[0]).data
-        first, last = (round(edge * data.case.segment_duration) for edge in place[1:])
-        first = max(first - data.case.bins, data.first_bin)
-        return coherent.Excerpt(data.case, data.window(first, last + data.case.bins - first).copy(), first)
+    def inject(self, batch: limits.Batch) -> Table:
+        """A record of the `injections` and of their band's `populations`."""
+        loaded = self.load(batch.band.cell)
+        drawn = batch.draw(loaded.case, self.job.settings.seed)
+        recovered = np.zeros(len(batch.indices), bool)
+        for row in np.argsort(drawn["freq"]):  # so that the model builds no table twice
+            recovered[row] = loaded.recovers({key: column[[row]] for key, column in drawn.items()}, batch.band.loudest)
+        return as_record(
+            injections={"rho": drawn["rho"], "recovered": recovered},
+            populations=limits.populations(batch.band, loaded.case),
+        )
+
+    def excerpt(self, found: Candidates) -> refinement.Excerpt:
+        return self.load(int(found.cell[0])).excerpt(found)
+
+    def spectrogram(self, found: Candidates) -> Spectrogram:
+        return self.load(int(found.cell[0])).spectrogram(found)

@@ -85,7 +85,7 @@ def test_stretches_hold_every_sft_once(files):
     times = np.concatenate([np.arange(0, 250000, 1800), [9e6], np.arange(2e7, 2.005e7, 1800)])
     job = files.make(times=[times, times[5:90] + 700]).job(stretch="1 day")
     assert [round(cell.case.span / 86400, 1) for cell in job.cells] == [1.0, 1.0, 1.0, 0.0, 0.6]
-    for channel in job.channels:
+    for channel in job.sft_sets:
         held = [part.starts for cell in job.cells for part in layout.within([channel], cell.case)]
         np.testing.assert_array_equal(np.concatenate(held), channel.starts)
 
@@ -95,7 +95,7 @@ def test_lists_select_sfts(files):
     (files.folder / "segments").write_text(f"{start + 3600} {start + 9100}\n{start + 100} {start + 3600}\n")
     (files.folder / "times").write_text(f"{start}\n{start + 7200}\n{start + 7201}\n")
     job = files.job(segments=[f"H1={files.folder}/segments"], timestamps=[f"L1={files.folder}/times"])
-    assert [(each.starts - start).tolist() for each in job.channels] == [[1800, 3600, 5400, 7200], [0, 7200]]
+    assert [(each.starts - start).tolist() for each in job.sft_sets] == [[1800, 3600, 5400, 7200], [0, 7200]]
 
 
 def test_public_sfts_are_read(shared_data):

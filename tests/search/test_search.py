@@ -15,7 +15,7 @@ from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 from raysearch.runs.search.like import like
 from raysearch.runs.settings import resolve_run
-from raysearch.search import candidates
+from raysearch.search.significance import Background
 
 
 def significant(table):
@@ -28,7 +28,7 @@ def test_the_command_finds_a_signal_that_pyfstat_confirms_and_resumes(files, tmp
     files.make(signal, times=times, sqrtSX="1e-23,1.5e-23", fmin=49.95, Band=0.2)
     monkeypatch.chdir(tmp_path)
     command = ["search", "--sfts", files.pattern, "--band", "50:50.1", "--out", "results", "--engine", "local"]
-    command += ["--set", "noise_windows=200", "injections=64"]
+    command += ["--set", "noise_windows=200", "injections=64", "--no-tracking"]
     assert main(command) == 0
     out = Folder("results")
     found = out.read_table("candidates.parquet")
@@ -38,7 +38,8 @@ def test_the_command_finds_a_signal_that_pyfstat_confirms_and_resumes(files, tmp
     ]
     assert np.dot(*directions) > np.cos(0.1)
     assert pq.read_schema("results/candidates.parquet").metadata[b"reference_time"] == str(files.start).encode()
-    assert out.read_bytes("report.html").count(b"<img") == 3
+    assert out.read_bytes("report.html").count(b"<img") == 5
+    assert {"sky.pdf", "spin-down.pdf", "tracks.pdf", "upper-limits.pdf"} < set(out.names())
     assert 0.8 < out.read_table("upper_limits.parquet")["h0"][0] / signal["h0"] < 2.5
 
     # The manual's own lines hand the candidate to PyFstat.
@@ -56,7 +57,7 @@ def test_the_command_finds_a_signal_that_pyfstat_confirms_and_resumes(files, tmp
     np.testing.assert_equal(out.read_table("candidates.parquet"), found)
     files.edit(lambda values, _: values[::-1])
     assert main(command) == 2
-    assert "data_sha256" in capsys.readouterr().err
+    assert "other inputs (data)" in capsys.readouterr().err
     assert json.loads(out.read_bytes("search.json"))["significant"] == 1
 
 
@@ -72,6 +73,7 @@ def test_a_very_loud_signal_comes_first_and_alone(files, options):
     found = files.make(files.signal(h0=1e-21), **options).search()
     assert significant(found.candidates) == pytest.approx([50.03], abs=5e-3)
     assert not significant(found.vetoed)
+    assert "merged into it" in found.candidates["caution"][0]
 
 
 def test_a_signal_without_noise_comes_first(files):
@@ -90,7 +92,7 @@ def test_a_line_is_vetoed_and_hides_no_signal(files, amplitude, steady):
 
 def test_without_the_veto_a_line_is_significant_unless_it_is_listed(files):
     files.make().add_line(50.08, 2e-24)
-    assert len(significant(files.search(veto=False).candidates)) == 1
+    assert significant(files.search(veto=False).candidates)[0] == pytest.approx(50.08, abs=0.006)
     (files.folder / "lines").write_text("50.079, 50.081, 50 Hz fan\n")
     found = files.search(veto=False, lines=str(files.folder / "lines"))
     assert not significant(found.candidates)
@@ -115,7 +117,7 @@ def test_noise_gives_no_candidate_and_the_expected_limit(files):
 def test_p_values_of_a_known_tail():
     """Each search has 100 peaks that fall off exponentially, so the chance is known."""
     levels, draws = np.array([4, 7, 9.0]), [streams.generator(0, "p", n).exponential(size=1000) for n in range(30)]
-    found = [candidates.p_values(levels, noise, 2000, 10) for noise in draws]
+    found = [Background(noise, 2000, 10).p_values(levels) for noise in draws]
     truth = -np.expm1(-100 * np.exp(-levels))
     np.testing.assert_allclose(np.median([each["p_value"] for each in found], 0), truth, rtol=0.35)
     assert np.mean([(each["p_value_low"] < truth) & (truth < each["p_value_high"]) for each in found]) > 0.85

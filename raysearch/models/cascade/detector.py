@@ -4,14 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from raysearch.cw import tracks
+from raysearch.cw import fstatistic, residuals, tracks
+from raysearch.cw.constants import SIDEBANDS
 from raysearch.formats.folder import Table, join_tables
 from raysearch.models import networks
 from raysearch.models.base import Detector
-from raysearch.models.cascade import calibration, estimates, ranking
+from raysearch.models.cascade import calibration, ranking
 from raysearch.models.cascade.matched_filter import MatchedFilter
 
-SIDEBANDS = 5e-5  # Hz on either side of a track, where the antenna pattern puts power too
+LOUD = 100.0  # the threshold of a cascade that has none: a 2F that noise does not reach in ten days of the whole sky
+REMAINS = 0.01  # of a signal's 2F; subtracting it leaves no louder peak, also in converted SFTs
+MOST_SUBTRACTIONS = 4  # near a window; a line would take many more
 EDGE_BINS = 1  # that a candidate's track keeps from its window's first and last bin
 NETWORK_BATCH = 256
 
@@ -35,19 +38,43 @@ class CascadeDetector(Detector):
             terms = calibration.terms(self.case, self.matched.effort, np.clip([centre], *self.case.freq))
             inputs = np.column_stack([inputs, terms.repeat(len(inputs), 0)]).astype(np.float32)
             statistic = two_f + 2 * networks.predict(self.network, inputs, NETWORK_BATCH)[:, 0]
-        each = estimates.two_f(peaks.amplitudes, peaks.antenna)
+        each = fstatistic.two_f(peaks.amplitudes, peaks.antenna)
         columns = {"statistic": statistic, **peaks.params, "two_f": two_f}
         return columns | {f"two_f_{name}": column for name, column in zip(self.case.detectors, each.T, strict=True)}
 
     def candidates(self, band: np.ndarray, first_bin: int) -> Table:
-        """The best signal of each window, unless a louder one shares its frequencies.
+        """Every signal above the threshold, and the best peak of each window that is left once they are subtracted.
 
         Columns: `statistic`; `freq`, `f1dot`, `f2dot`, `alpha` and `delta`, at the start of the data and at
         the barycentre; `two_f`, and `two_f_H1` and so on for each detector alone.
         """
         band, bins = self.checked_band(band), self.case.bins
         starts = self.window_starts(band.shape[1])
-        table = join_tables([self._best_inside(band[:, s : s + bins], first_bin + s) for s in starts])
+        best = [self._best_inside(band[:, start : start + bins], first_bin + start) for start in starts]
+        loud: list[Table] = []
+        subtractions = np.zeros(len(starts), int)
+        threshold = LOUD if self._threshold is None else self._threshold
+        while True:
+            scores = np.array([each["statistic"].max(initial=-np.inf) for each in best])
+            scores[subtractions >= MOST_SUBTRACTIONS] = -np.inf
+            if scores[window := scores.argmax()] <= threshold:
+                return join_tables([*loud, self._without_repeats(join_tables(best))])
+            loud.append(best[window])
+            band = residuals.subtracted(self.case, band, first_bin, {key: own[0] for key, own in loud[-1].items()})
+            for near in np.flatnonzero(np.abs(starts - starts[window]) <= bins):
+                again = self._best_inside(band[:, starts[near] :][:, :bins], first_bin + starts[near])
+                best[near] = self._without_remains(again, join_tables(loud))
+                subtractions[near] += 1
+
+    def _without_remains(self, table: Table, subtracted: Table) -> Table:
+        """The rows that are not what is left under the track of a subtracted signal."""
+        (low, high), (lows, highs) = (tracks.extent(self.case.observation, each) for each in (table, subtracted))
+        under = (low[:, None] < highs + 2 * SIDEBANDS) & (high[:, None] > lows - 2 * SIDEBANDS)
+        remains = (under & (table["two_f"][:, None] < REMAINS * subtracted["two_f"])).any(1)
+        return {key: column[~remains] for key, column in table.items()}
+
+    def _without_repeats(self, table: Table) -> Table:
+        """Of neighbouring windows' peaks that share frequencies, the loudest."""
         low, high = tracks.extent(self.case.observation, table)
         kept = np.zeros(len(low), bool)
         for row in np.argsort(-table["statistic"], kind="stable"):

@@ -8,7 +8,7 @@ from typing import Any
 
 from raysearch import layers
 from raysearch.cw import catalogue
-from raysearch.data import conversion, dataset, inputs
+from raysearch.data import conversion, inputs, screening
 from raysearch.search import layout
 from raysearch.search.settings import SearchSettings
 
@@ -28,13 +28,13 @@ def like(patterns: str | Sequence[str], band: Any, given: Mapping[str, Any]) -> 
         prior["f1dot"] = (0, 0)
     settings = SearchSettings.parse({"sfts": patterns, "band": band or own.get("freq")})
     with tempfile.TemporaryDirectory(prefix="raysearch-") as scratch:
-        channels = inputs.open_channels(settings, Path(scratch))
-        case = layout.case_between(channels, *layout.time_range(channels), prior)
-        low, high = layout.covered_band(channels, [case], settings.band)
+        sft_sets = inputs.open_sfts(settings, Path(scratch))
+        case = layout.case_between(sft_sets, *layout.time_range(sft_sets), prior)
+        low, high = layout.covered_band(sft_sets, [case], settings.band)
         case = case.replace(freq=(low, high))
         cut = max(0, high - low - NOISE_BAND) / 2
-        for channel in channels:
-            dataset.check_content(channel, low + cut - conversion.MAX_MARGIN, high - cut + conversion.MAX_MARGIN)
-        case = conversion.weighted(channels, case, low + cut, high - cut)
+        read = low + cut - conversion.MAX_MARGIN, high - cut + conversion.MAX_MARGIN
+        sft_sets = [screening.screened(each, *read) for each in sft_sets]
+        case = conversion.weighted(sft_sets, case, low + cut, high - cut)
     depth = base.depth * math.sqrt(case.observation.data_time / base.observation.data_time)
     return {"case": case.replace(depth=round(depth, 1)).model_dump(mode="json")}

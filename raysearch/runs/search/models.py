@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from raysearch.cw.case import Case
-from raysearch.data.dataset import Channel
+from raysearch.data.dataset import SftSet
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 from raysearch.models.base import Detector
@@ -35,10 +35,10 @@ class TrainedModel:
     def _network(self) -> Any:
         return self.settings.model.load_for(self.settings.case, self.folder)
 
-    def check(self, channels: Sequence[Channel], band: tuple[float, float] | None) -> None:
+    def check(self, sft_sets: Sequence[SftSet], band: tuple[float, float] | None) -> None:
         """Refuse data for which the run was not trained, naming every difference."""
-        case, (start, end) = self.settings.case, layout.time_range(channels)
-        detectors, differences = [each.detector for each in channels], []
+        case, (start, end) = self.settings.case, layout.time_range(sft_sets)
+        detectors, differences = [each.detector for each in sft_sets], []
         if set(detectors) != set(case.detectors):
             differences.append(f"detectors {', '.join(case.detectors)}, but the data have {', '.join(detectors)}")
         if start < case.start - TIME_TOLERANCE or end > case.start + case.span + TIME_TOLERANCE:

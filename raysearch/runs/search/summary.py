@@ -1,21 +1,16 @@
-"""The report of a search."""
+"""What search.json holds, and the sentences that the terminal and the report make of it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from raysearch.cw import series, tracks
-from raysearch.cw.case import DAY
-from raysearch.formats.folder import Folder, Table
-from raysearch.records import report
-from raysearch.runs.search.tables import Tables
-from raysearch.search import candidates, layout
-from raysearch.search.candidates import rows
-from raysearch.search.study import OUTSIDE, SIGNIFICANT, Findings, Study
-from raysearch.search.worker import Searcher
+from raysearch.formats.folder import Table
+from raysearch.runs.search.tables import Published
+from raysearch.search import layout
+from raysearch.search.findings import Findings
+from raysearch.search.significance import SIGNIFICANT
 
-TRACKS_SHOWN = 6
-ROWS_SHOWN = 20
 _FORMATS = {
     "freq": ".7f",
     "f1dot": ".3e",
@@ -25,143 +20,80 @@ _FORMATS = {
     "p_value": ".2g",
     "stretches": "d",
     "reason": "s",
+    "caution": "s",
 }
+_NOTES_PRINTED = 5
 
 
-def facts(study: Study, findings: Findings, found: Tables, limits: Table) -> dict[str, Any]:
-    start, end = layout.time_range(study.job.channels)
+def facts(findings: Findings, published: Published) -> dict[str, Any]:
+    coverage, limits, settings = findings.coverage, findings.limits, findings.coverage.settings
+    stated = limits["h0"][np.isfinite(limits["h0"])]
+    notes = zip(*(limits[key].tolist() for key in ("freq_low", "freq_high", "note")), strict=True)
     return {
-        "band": study.band,
-        "start": float(start),
-        "end": float(end),
-        "sfts": {each.detector: len(each.starts) for each in study.job.channels},
-        "stretches": [[case.start, case.start + case.span] for case in study.stretches],
-        "significant": int((found.candidates["p_value"] < SIGNIFICANT).sum()),
-        "vetoed": len(found.vetoed["freq"]),
-        "loudest": {key: column[0].item() for key, column in shown(found.candidates, 1, False).items() if len(column)},
-        "median_upper_limit": float(np.nanmedian(limits["h0"])) if np.isfinite(limits["h0"]).any() else None,
-        "noise_windows": findings.noise_windows,
-        "noise_ratio": findings.noise_ratio,
+        "band": coverage.band,
+        "ranges": {"freq": coverage.band, **coverage.spin_down_ranges, "sky": coverage.sky or "all"},
+        "limits_hold": "only for isolated, steady sources inside `ranges` whose tracks avoid the vetoed frequencies",
+        "start": coverage.epoch,
+        "end": float(layout.time_range(coverage.sft_sets)[1]),
+        "sfts": {each.detector: len(each.starts) for each in coverage.sft_sets},
+        "left_out": [each.as_json() | {"text": each.describe()} for each in coverage.left_out],
+        "stretches": [[case.start, case.start + case.span] for case in coverage.stretches],
+        "significant": int((published.candidates["p_value"] < SIGNIFICANT).sum()),
+        "vetoed": len(published.vetoed["freq"]),
+        "vetoed_share": float(limits["excluded"].mean()),
+        "loudest": {key: column[0].item() for key, column in _readable(published.candidates, 1).items() if len(column)},
+        "confidence": settings.confidence,
+        "median_upper_limit": float(np.median(stated)) if len(stated) else None,
+        "limit_notes": [{"band": [low, high], "note": note} for low, high, note in notes if note],
+        "noise_windows": findings.background.windows,
+        "noise_ratio": findings.background.ratio,
         **findings.seconds,
     }
 
 
-def headline(result: dict[str, Any]) -> str:
-    text = f"{result['significant']} candidate(s) with a p-value below {SIGNIFICANT:g}; {result['vetoed']} vetoed."
-    if result["median_upper_limit"]:
-        text += f" The 90 % upper limit on h0 is {result['median_upper_limit']:.2g} (median of the bands)."
-    return text
+def statements(facts: Mapping[str, Any]) -> list[str]:
+    """The result, and all that qualifies it. The search.json of version 0.2.0 has only the former."""
+    lines = [f"{facts['significant']} candidate(s) with a p-value below {SIGNIFICANT:g}; {facts['vetoed']} vetoed."]
+    if limit := facts["median_upper_limit"]:
+        percent = 100 * facts.get("confidence", 0.9)
+        lines[0] += f" The {percent:g} % upper limit on h0 is {limit:.3g} (median of the bands)."
+    if "ranges" not in facts:
+        return lines
+    lines.append(f"Searched: {ranges(facts['ranges'])}.")
+    lines.append(
+        "A limit holds only inside these ranges, for isolated, steady sources, and not in the "
+        f"{100 * facts['vetoed_share']:.3g} % of the band that lines veto."
+    )
+    return [*lines, *_limit_notes(facts["limit_notes"]), *(f"{each['text']}." for each in facts["left_out"])]
 
 
-def shown(table: Table, count: int, as_text: bool = True) -> dict[str, Any]:
-    """The first rows of the columns worth reading."""
-    columns = {key: table[key][:count] for key in _FORMATS if key in table and (table[key] == table[key]).all()}
-    return {
-        key: [format(value, _FORMATS[key]) for value in column] if as_text else column
-        for key, column in columns.items()
-    }
+def ranges(searched: Mapping[str, Any]) -> str:
+    def between(key: str, digits: int) -> str:
+        return " to ".join(dict.fromkeys(f"{end + 0.0:.{digits}g}" for end in searched[key]))
+
+    sky = "the whole sky" if searched["sky"] == "all" else "alpha {:.6g}, delta {:.6g} rad".format(*searched["sky"])
+    return f"{between('freq', 10)} Hz; f1dot {between('f1dot', 4)} Hz/s; f2dot {between('f2dot', 4)} Hz/s²; {sky}"
 
 
-def write_report(
-    out: Folder, study: Study, findings: Findings, found: Tables, limits: Table, result: dict[str, Any]
-) -> None:
-    channels, stretches = study.job.channels, study.stretches
-    sections = [
-        report.Section(
-            "Candidates",
-            f"{headline(result)} A p-value is the chance that noise alone gives so loud a candidate anywhere in this "
-            f"search. It comes from an exponential fit to the loudest of {findings.noise_windows:,} windows of "
-            f"Gaussian noise with the data's gaps and weights, {findings.noise_ratio:.2g} times as much as was "
-            f"searched. Parameters refer to GPS {study.job.epoch:.0f}, at the solar-system barycentre.",
-            [_against_frequency(findings)],
-            shown(found.candidates, ROWS_SHOWN),
-        ),
-        report.Section(
-            "Tracks",
-            "The power of each segment, averaged over detectors, around the loudest candidates. A signal near the "
-            "threshold is too weak to see in single segments.",
-            [_tracks(study, rows(found.leaders, np.arange(len(found.leaders["freq"])) < TRACKS_SHOWN))],
-        ),
-        report.Section(
-            "Upper limits",
-            "The h0 at which 90 % of signals, added to the band's most sensitive stretch, are louder than its loudest "
-            "candidate, with 95 % intervals. The share `excluded` lies too near a line and has no limit.",
-            [_limits(limits)],
-            {key: column[:200].tolist() for key, column in limits.items()},
-        ),
-        report.Section("Vetoed", f"{result['vetoed']} set aside.", table=shown(found.vetoed, ROWS_SHOWN)),
-        report.Section(
-            "Data",
-            table={
-                "Detector": [each.detector for each in channels],
-                "SFTs": [len(each.starts) for each in channels],
-                "Length (s)": [each.duration for each in channels],
-                "Tukey parameter": [each.taper for each in channels],
-                "Band (Hz)": [f"{each.band[0]:.4f} to {each.band[1]:.4f}" for each in channels],
-            },
-        ),
-        report.Section(
-            "Stretches",
-            table={
-                "Start (GPS)": [f"{case.start:.0f}" for case in stretches],
-                "Days": [case.span / DAY for case in stretches],
-                "Days of data, all detectors": (findings.cells["data_time"].reshape(len(stretches), -1).mean(1) / DAY),
-            },
-        ),
-        report.settings_section(out),
-    ]
-    report.write(out, f"Search from {study.band[0]:g} to {study.band[1]:g} Hz", sections)
+def shown(table: Table, count: int) -> dict[str, list[str]]:
+    """The first rows of the columns worth reading, as text."""
+    return {key: [format(value, _FORMATS[key]) for value in column] for key, column in _readable(table, count).items()}
 
 
-def _against_frequency(findings: Findings) -> Any:
-    figure, axes = report.figure(7.4, 3.6)
-    seen = findings.sightings
-    passed, lines = seen["reason"] == "", (seen["reason"] != "") & (seen["reason"] != OUTSIDE)
-    axes.plot(seen["freq"][passed], seen["statistic"][passed], ".", label="candidate")
-    axes.plot(seen["freq"][lines], seen["statistic"][lines], "x", color="tab:red", label="vetoed")
-    levels = findings.noise.min() + np.linspace(0, 6, 2000) * np.ptp(findings.noise)
-    level = levels[np.argmin(np.abs(findings.p_values(levels)["p_value"] - SIGNIFICANT))]
-    axes.axhline(level, color="grey", linestyle="--", label=f"p-value {SIGNIFICANT:g}")
-    if seen["statistic"].min() > 0 and seen["statistic"].max() > 4 * level:
-        axes.set_yscale("log")
-    axes.ticklabel_format(axis="x", useOffset=False)
-    axes.set(xlabel="Frequency (Hz)", ylabel="Statistic")
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
-    return figure
+def _readable(table: Table, count: int) -> Table:
+    """A column of NaN or of empty texts is left out."""
+    columns = {key: table[key][:count] for key in _FORMATS if key in table}
+    blank = {key for key, column in columns.items() if len(column) and all(v != v or v == "" for v in column.tolist())}
+    return {key: column for key, column in columns.items() if key not in blank}
 
 
-def _tracks(study: Study, top: Table) -> Any:
-    count, searcher = len(top["freq"]), Searcher(study.job)
-    figure, panels = report.figure(8.4, 2.7 * max(1, -(-count // 3)), max(1, -(-count // 3)), 3, squeeze=False)
-    for axes in panels.flat[count:]:
-        axes.set_axis_off()
-    for row in np.argsort(top["cell"], kind="stable"):
-        axes, data = panels.flat[row], searcher.load(int(top["cell"][row])).data
-        case, centre = data.case, (top["low"][row] + top["high"][row]) / 2
-        reach = round(0.75 * (top["high"][row] - top["low"][row]) * case.segment_duration) + 10
-        first = max(data.first_bin, round(centre * case.segment_duration) - reach)
-        power = (np.abs(series.as_complex(data.window(first, 2 * reach))) ** 2).mean(-1) / 2
-        days = (case.start - study.job.epoch + np.linspace(0, case.span, case.segments + 1)) / DAY
-        millihertz = 1e3 * ((first - 0.5 + np.arange(power.shape[1] + 1)) / case.segment_duration - top["freq"][row])
-        axes.pcolormesh(days, millihertz, power.T, cmap="Greys", vmin=0, vmax=max(5, np.quantile(power, 0.99)))
-        if candidates.has_tracks(top):
-            params = candidates.moved(rows(top, np.array([row])), case.start - study.job.epoch)
-            times = np.linspace(0, case.span, 400)
-            seen = tracks.detector_frequency(case.observation, params, times)[0].mean(0)
-            axes.plot(days[0] + times / DAY, 1e3 * (seen - top["freq"][row]), color="tab:orange", linewidth=1)
-        axes.grid(False)
-        axes.set_title(f"{top['freq'][row]:.5f} Hz, p = {top['p_value'][row]:.2g}", fontsize=10)
-    figure.supxlabel("Days after the start of the data", fontsize=10)
-    figure.supylabel("mHz from the candidate's frequency", fontsize=10)
-    return figure
-
-
-def _limits(limits: Table) -> Any:
-    figure, axes = report.figure(7.4, 3.0)
-    edges = np.column_stack([limits["freq_low"], limits["freq_high"]]).ravel()
-    axes.plot(edges, limits["h0"].repeat(2))
-    axes.fill_between(edges, limits["h0_low"].repeat(2), limits["h0_high"].repeat(2), alpha=0.2, linewidth=0)
-    axes.ticklabel_format(axis="x", useOffset=False)
-    axes.set(xlabel="Frequency (Hz)", ylabel="90 % upper limit on h0", xlim=edges[[0, -1]])
-    axes.set_ylim(0, 1.15 * np.nanmax(limits["h0_high"], initial=0) or 1)
-    return figure
+def _limit_notes(notes: list[dict[str, Any]]) -> list[str]:
+    """A line for each kind of note, with its bands."""
+    bands: dict[str, list[str]] = {}
+    for each in notes:
+        bands.setdefault(each["note"], []).append("{:.10g} to {:.10g} Hz".format(*each["band"]))
+    lines = []
+    for note, own in bands.items():
+        more = f" and {len(own) - _NOTES_PRINTED:,} more bands" * (len(own) > _NOTES_PRINTED)
+        lines.append(f"{', '.join(own[:_NOTES_PRINTED])}{more}: {note}.")
+    return lines

@@ -4,63 +4,73 @@ from typing import NamedTuple
 
 import numpy as np
 
+from raysearch.cw import source
 from raysearch.formats.folder import Folder, Table
-from raysearch.search import candidates
-from raysearch.search.candidates import rows
-from raysearch.search.study import OUTSIDE, SIGNIFICANT, Findings, Study
+from raysearch.search.findings import Findings
+from raysearch.search.significance import SIGNIFICANT
 
 LISTED = 0.99  # every candidate with a lower p-value is kept
-_PARAMETERS = ("freq", "f1dot", "f2dot", "alpha", "delta")
-_LEADING = ("candidate", *_PARAMETERS, "statistic", "p_value", "p_value_low", "p_value_high")
-_RENAMED = {"low": "track_low", "high": "track_high"}
 
 
-class Tables(NamedTuple):
+class Published(NamedTuple):
     candidates: Table
     vetoed: Table
-    leaders: Table  # the candidates' rows of `Findings.sightings`
 
 
-def write(out: Folder, study: Study, findings: Findings, limits: Table, keep: int) -> Tables:
-    seen = findings.sightings | findings.p_values(findings.sightings["statistic"])
-    source, passed = seen["source"], seen["reason"] == ""
-    leaders = np.flatnonzero(passed & (source == np.arange(len(source))))
-    leaders = leaders[(np.arange(len(leaders)) < keep) | (seen["p_value"][leaders] < LISTED)]
-    number = np.full(len(source), -1)
+def write(out: Folder, findings: Findings) -> Published:
+    seen, settings, columns = findings.sightings, findings.coverage.settings, _columns(findings)
+    leaders = findings.leaders
+    leaders = leaders[(np.arange(len(leaders)) < settings.keep) | (columns["p_value"][leaders] < LISTED)]
+    number = np.full(len(seen), -1)
     number[leaders] = np.arange(len(leaders))
-    published = _published(seen | {"candidate": number[source]}, study)
-    reason = published.pop("reason")
+    numbered = {"candidate": number[findings.source]} | columns | {"caution": np.array(seen.cautions(), str)}
+    ranked = _rows(numbered, leaders) | {"stretches": np.bincount(findings.source)[leaders]}
+    set_aside = seen.is_line | (~seen.passed & (columns["p_value"] < SIGNIFICANT))
+    vetoed = _rows(columns | {"reason": np.array(seen.reasons(), str)}, set_aside)
 
-    ranked = rows(published, leaders) | {"stretches": np.bincount(source)[leaders]}
-    set_aside = ~passed & ((reason != OUTSIDE) | (seen["p_value"] < SIGNIFICANT))
-    vetoed = rows(published, set_aside) | {"reason": reason[set_aside].astype(str)}
-    del vetoed["candidate"]
-    metadata = _metadata(study, tracked=candidates.has_tracks(seen))
+    metadata = _metadata(findings)
+    of_limits = {"confidence": str(settings.confidence), "units": "Hz; strain; strain per root Hz"}
     out.write_table("vetoed.parquet", vetoed, metadata)
-    out.write_table("sightings.parquet", rows(published, number[source] >= 0), metadata)
-    out.write_table("upper_limits.parquet", limits, {"confidence": "0.9", "units": "Hz; strain; strain per root Hz"})
+    out.write_table("sightings.parquet", _rows(numbered, numbered["candidate"] >= 0), metadata)
+    out.write_table("upper_limits.parquet", findings.limits, of_limits)
     out.write_table("candidates.parquet", ranked, metadata)
-    return Tables(ranked, vetoed, rows(seen, leaders))
+    return Published(ranked, vetoed)
 
 
-def _published(seen: Table, study: Study) -> Table:
-    """The same columns for any model; what it cannot estimate is NaN."""
-    stretches, count = study.stretches, len(seen["freq"])
-    fixed = dict(zip(("alpha", "delta"), stretches[0].sky or (), strict=False))
-    table = {key: seen.get(key, np.full(count, fixed.get(key, np.nan))) for key in _LEADING}
-    table |= {_RENAMED.get(key, key): column for key, column in seen.items() if key not in ("cell", "source")}
-    starts, spans = np.array([(case.start, case.span) for case in stretches])[seen["stretch"]].T
-    return table | {"stretch_start": starts, "stretch_end": starts + spans}
+def _rows(table: Table, chosen: np.ndarray) -> Table:
+    return {key: column[chosen] for key, column in table.items()}
 
 
-def _metadata(study: Study, *, tracked: bool) -> dict[str, str]:
+def _columns(findings: Findings) -> Table:
+    """Of every sighting. Any model has the parameters' columns; what it cannot estimate is NaN."""
+    seen, coverage = findings.sightings, findings.coverage
+    fixed = dict(zip(source.SKY, coverage.sky or (), strict=False))
+    table = {key: np.full(len(seen), fixed.get(key, np.nan)) for key in (*source.SPIN, *source.SKY)}
+    table |= {"freq": seen.freq, **seen.estimates, "statistic": seen.statistic}
+    table |= findings.background.p_values(seen.statistic)
+    if seen.two_f is not None:
+        table |= {"two_f": seen.two_f} | {f"two_f_{name}": column for name, column in seen.two_f_alone.items()}
+    starts, spans = np.array([(case.start, case.span) for case in coverage.stretches])[seen.stretch].T
+    return table | {
+        "freq_error": seen.freq_error,
+        "track_low": seen.track_low,
+        "track_high": seen.track_high,
+        "stretch": seen.stretch,
+        "stretch_start": starts,
+        "stretch_end": starts + spans,
+        "members": seen.members,
+    }
+
+
+def _metadata(findings: Findings) -> dict[str, str]:
+    coverage = findings.coverage
     frame = "parameters refer to the start of the data (reference_time, GPS), at the solar-system barycentre"
-    if not tracked:
+    if not findings.sightings.has_tracks:
         frame = "this model estimates no track: freq is in the detectors' frame, at about the middle of the span"
     return {
-        "reference_time": f"{study.job.epoch:.9f}".rstrip("0").rstrip("."),
+        "reference_time": f"{coverage.epoch:.9f}".rstrip("0").rstrip("."),
         "frame": frame,
         "units": "Hz, Hz/s, Hz/s², radians (equatorial J2000), GPS s",
-        "band": f"{study.band[0]}:{study.band[1]}",
+        "band": f"{coverage.band[0]}:{coverage.band[1]}",
         "p_value": "the chance that noise alone gives so loud a candidate anywhere in the band and stretches searched",
     }

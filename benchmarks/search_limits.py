@@ -1,0 +1,204 @@
+"""Whether stated limits and candidates are true of signals that LAL writes into the files. About 12 CPU-minutes.
+
+python -m benchmarks.search_limits --data FOLDER --work /tmp/limits [CASE ...]
+
+FOLDER holds segments/o3a_{H1,L1}_times.dat. Each case searches noise for its limit. Then `lalpulsar_Makefakedata_v5`
+makes the same noise again with signals of that h0, and these files are searched blindly.
+"""
+
+import argparse
+import functools
+import gzip
+import math
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import lal
+import lalpulsar
+import numpy as np
+from scipy import stats
+from solar_system_ephemerides import body_ephemeris_path
+from threadpoolctl import threadpool_limits
+
+from benchmarks.search import DETECTORS, SFT, START, make_fake_data
+from raysearch import parallel, streams
+from raysearch.cw import geometry, prior, source, tracks
+from raysearch.cw.constants import DAY, SIDEBANDS
+from raysearch.formats import lists
+from raysearch.formats.folder import Folder, Table
+from raysearch.runs.search import tables, workflow
+from raysearch.search import limits
+from raysearch.search.job import Job
+from raysearch.search.settings import SearchSettings
+from raysearch.search.significance import SIGNIFICANT
+from raysearch.search.study import Study
+from raysearch.search.worker import Searcher, Windows
+
+SQRT_SN = 1e-23
+SPACING = 0.02  # Hz for each signal of a file, so that few of them meet
+DIRECTED = {"sky": (1.0, 0.4), "f1dot": (-1.01e-11, -0.99e-11)}
+
+
+@dataclass(frozen=True)
+class Trial:
+    days: float
+    band: tuple[float, float]
+    settings: dict[str, Any] = field(default_factory=dict)
+    limit: str = "h0"
+    signals: int = 100
+    files: dict[str, Any] = field(default_factory=dict)  # options of Makefakedata
+
+
+TRIALS = {
+    "directed-0.2mHz": Trial(12, (50.18, 50.1802), DIRECTED),
+    "allsky-0.1mHz": Trial(2, (50.18, 50.1801)),
+    "allsky-1Hz": Trial(2, (50, 51), signals=150),
+    "allsky-50mHz": Trial(2, (50.1, 50.15)),
+    "casa-1Hz": Trial(2, (50, 51), {"sky": "casa", "age": 330, "confidence": 0.95}),
+    "circular": Trial(2, (50, 51), DIRECTED, "h0_circular"),
+    "linear": Trial(2, (50, 51), DIRECTED, "h0_linear"),
+    "hann": Trial(2, (50, 51), DIRECTED, files={"SFTWindowType": "hann"}),
+}
+
+
+class Repeated:
+    """Searches files that differ only by weak signals. The first one's banks and simulated noise serve them all."""
+
+    def __init__(self, settings: SearchSettings, work: Path) -> None:
+        self.settings, self.work = settings, work
+        self._models: list[Any] = []
+        self._noise: dict[Windows, Any] = {}
+
+    def search(self, **changes: Any) -> tuple[Job, Table, Table]:
+        """The job, its candidates and its limits."""
+        job = workflow.prepare(self.settings.replace(**changes), self.work)
+        self._searcher = Searcher(replace(job, model=functools.partial(self._model, job.model)))
+        with tempfile.TemporaryDirectory(dir=self.work) as out:
+            findings = Study(job, self, parallel.Shards(Folder(out), "")).run()
+            return job, tables.write(Folder(out), findings).candidates, findings.limits
+
+    def map(self, function: Callable, shards: Iterable) -> Iterator:
+        for shard in shards:
+            windows = shard[1] if isinstance(shard, tuple) else shard  # a stored shard comes with its name
+            if not (isinstance(windows, Windows) and windows.simulated):
+                yield function(self._searcher, shard)
+                continue
+            if windows not in self._noise:
+                self._noise[windows] = function(self._searcher, shard)
+            yield self._noise[windows]
+
+    def _model(self, make: Callable, case: Any) -> Any:
+        self._models = self._models or [make(case)]
+        return self._models[0]
+
+
+def short_ephemeris(body: str, folder: Path) -> Path:
+    """LAL's table for the weeks round the data only, since reading all of it takes a second for each file."""
+    text = gzip.decompress(Path(body_ephemeris_path(body, "DE405", string=True)).read_bytes()).decode()
+    header, *lines = [line for line in text.splitlines() if line.strip() and line[0] != "#"]
+    entries = [lines[at : at + 4] for at in range(0, len(lines), 4)]
+    kept = [entry for entry in entries if abs(float(entry[0][:24].split()[0]) - START) < 30 * DAY]
+    path = folder / f"{body}-DE405.dat"
+    path.write_text(
+        "\n".join([" ".join([*header.split()[:2], str(len(kept))]), *(x for each in kept for x in each), ""])
+    )
+    return path
+
+
+def lals_two_f(pattern: str, found: Table, epoch: float, sqrt_sn: float | None) -> np.ndarray:
+    """Of each candidate; with no `sqrt_sn`, LAL estimates the noise."""
+    options = lalpulsar.FstatOptionalArgs(lalpulsar.FstatOptionalArgsDefaults)
+    options.FstatMethod, options.Dterms = lalpulsar.FMETHOD_DEMOD_GENERIC, 32
+    if sqrt_sn:
+        floor = lalpulsar.MultiNoiseFloor()
+        floor.length, floor.sqrtSn[:2] = 2, sqrt_sn
+        options.assumeSqrtSX = floor
+    cover = found["track_low"].min() - 0.002, found["track_high"].max() + 0.002
+    data = lalpulsar.CreateFstatInput(lalpulsar.SFTdataFind(pattern, None), *cover, 0, geometry.ephemeris(), options)
+    results, values = lalpulsar.FstatResults(), []
+    for row in range(len(found["freq"])):
+        point = lalpulsar.PulsarDopplerParams()
+        point.refTime, point.Alpha, point.Delta = lal.LIGOTimeGPS(epoch), found["alpha"][row], found["delta"][row]
+        point.fkdot[:3] = [found[key][row] for key in source.SPIN]
+        lalpulsar.ComputeFstat(results, data, point, 1, lalpulsar.FSTATQ_2F)
+        values.append(results.twoF[0])
+    return np.array(values)
+
+
+def matching_row(job: Job, signal: dict[str, float], found: Table) -> int | None:
+    """The loudest candidate whose track stays within a bin and a sideband of the signal's."""
+    case, near = job.stretches[0], np.flatnonzero(np.abs(found["freq"] - signal["freq"]) < SPACING)
+    both = {key: np.append(signal[key], found[key][near]) for key in source.phase_parameters(signal)}
+    seen = tracks.detector_frequency(case.observation, both, np.linspace(0, case.span, 50))
+    same = near[np.abs(seen[1:] - seen[0]).mean((1, 2)) < 1 / case.span + SIDEBANDS / 2]
+    return int(same[0]) if len(same) else None
+
+
+def run(name: str, trial: Trial, data: Path, work: Path) -> None:
+    began, (low, high), folder = time.process_time(), trial.band, work / "sfts"
+    for detector in DETECTORS:
+        segments = lists.read_segments(str(data / "segments" / f"o3a_{detector}_times.dat"))
+        starts = [np.arange(a, b - SFT + 1, SFT) for a, b in segments.clip(START, START + trial.days * DAY)]
+        np.savetxt(work / detector, np.concatenate(starts), "%.0f 0")
+    options = {"IFOs": ",".join(DETECTORS), "timestampsFiles": ",".join(str(work / each) for each in DETECTORS)}
+    options |= {"ephemEarth": work / "earth-DE405.dat", "ephemSun": work / "sun-DE405.dat"} | trial.files
+    options |= {"sqrtSX": f"{SQRT_SN},{SQRT_SN}", "randSeed": 7, "fmin": round(low - 0.15, 2)}
+    options["Band"] = round(high - low + 0.3, 2)
+
+    def write(*signals: dict[str, float]) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        make_fake_data(folder, *signals, **options)
+
+    write()
+    pattern = f"{folder}/*.sft"
+    searches = Repeated(SearchSettings.parse({"sfts": pattern, "band": trial.band} | trial.settings), work)
+    job, _, stated = searches.search()
+    h0, ends = stated[trial.limit][0], [stated[f"{trial.limit}_{end}"][0] for end in ("low", "high")]
+
+    rng, together = streams.generator(0, "limits", *name.encode()), max(1, round((high - low) / SPACING))
+    recovered, errors, ratios = [], [], []
+    for _ in range(math.ceil(trial.signals / together)):
+        freq = low + (high - low) * (np.arange(together) + rng.uniform(size=together)) / together
+        drawn = prior.draw_sources(job.stretches[0], rng, together, freq=freq, **limits.POLARISATIONS[trial.limit])
+        signals = [{key: own[n] for key, own in drawn.items() if key != "depth"} | {"h0": h0} for n in range(together)]
+        write(*(source.moved(each, START - job.epoch) for each in signals))
+        _, found, _ = searches.search(injections=0, keep=10_000)
+        for signal in signals:
+            row = matching_row(job, signal, found)
+            recovered.append(row is not None and found["statistic"][row] > stated["loudest"][0])
+            errors += [abs(found["freq"][row] - signal["freq"]) / found["freq_error"][row]] if recovered[-1] else []
+        if (significant := found["p_value"] < SIGNIFICANT).any() and not trial.files:  # LAL's 2F assumes no taper
+            loud = {key: column[significant] for key, column in found.items()}
+            ratios.append([lals_two_f(pattern, loud, job.epoch, noise) / loud["two_f"] for noise in (None, SQRT_SN)])
+
+    rate = stats.binomtest(sum(recovered), len(recovered)).proportion_ci()
+    print(
+        f"{name}: {trial.limit} {h0:.3g} ({ends[0] / h0 - 1:+.1%}, {ends[1] / h0 - 1:+.1%}) at "
+        f"{job.settings.confidence:.0%} from {stated['injections'][0]} injections; recovered {sum(recovered)} of "
+        f"{len(recovered)} ({rate.low:.1%} to {rate.high:.1%}); {np.mean(np.less(errors, 1)):.1%} within freq_error"
+    )
+    for noise, ratio in zip(("estimated", "known"), np.concatenate(ratios, 1) if ratios else (), strict=False):
+        print(
+            f"  LAL's 2F with {noise} noise over that of {len(ratio)} significant candidates: {ratio.mean():.3f} ± "
+            f"{ratio.std():.3f}; {np.mean(np.abs(ratio - 1) < 0.05):.1%} within 5 %"
+        )
+    print(f"  {time.process_time() - began:.0f} CPU-s, without making the files", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("cases", nargs="*", default=list(TRIALS))
+    arguments = parser.parse_args()
+    arguments.work.mkdir(parents=True, exist_ok=True)
+    for body in ("earth", "sun"):
+        short_ephemeris(body, arguments.work)
+    with threadpool_limits(1):
+        for case in arguments.cases:
+            run(case, TRIALS[case], arguments.data, arguments.work)

@@ -1,0 +1,70 @@
+"""All that a search found and covered, as plain data from which its files and report are written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from raysearch.cw.case import Case
+from raysearch.data.dataset import SftSet
+from raysearch.data.left_out import LeftOut
+from raysearch.formats.folder import Table
+from raysearch.search.candidates import Candidates
+from raysearch.search.settings import SearchSettings
+from raysearch.search.significance import Background
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What was searched."""
+
+    settings: SearchSettings
+    sft_sets: Sequence[SftSet]
+    band: tuple[float, float]  # Hz, at `epoch`
+    stretches: Sequence[Case]  # they share one prior
+    epoch: float  # GPS: the start of the data, to which parameters refer
+
+    @property
+    def left_out(self) -> list[LeftOut]:
+        return [each for sfts in self.sft_sets for each in sfts.left_out]
+
+    @property
+    def sky(self) -> tuple[float, float] | None:
+        return self.stretches[0].sky
+
+    @property
+    def spin_down_ranges(self) -> dict[str, tuple[float, float]]:
+        """The widest over the band."""
+        f1dot, f2dot = self.stretches[0].spin_down_ranges(self.band[1])
+        return {"f1dot": f1dot, "f2dot": f2dot}
+
+
+@dataclass(frozen=True)
+class Spectrogram:
+    """The data round one candidate."""
+
+    times: np.ndarray  # [segment + 1] s after the epoch
+    freq: np.ndarray  # [bin + 1] Hz
+    power: np.ndarray  # [segment, bin], 1 in noise and NaN in gaps
+    track: np.ndarray | None  # [2, sample]: times, and the frequency that the detectors see
+
+
+@dataclass(frozen=True)
+class Findings:
+    coverage: Coverage
+    sightings: Candidates  # each source in each stretch that shows it, vetoed or not, loudest first
+    source: np.ndarray  # for each sighting, the row of its source's loudest
+    background: Background
+    limits: Table
+    spectrograms: Sequence[Spectrogram]  # of the first few `leaders`
+    data_time: np.ndarray  # [stretch] noise-weighted seconds, summed over detectors
+    seconds: dict[str, float]  # of CPU time, by stage
+
+    @property
+    def leaders(self) -> np.ndarray:
+        return leaders(self.sightings, self.source)
+
+
+def leaders(sightings: Candidates, source: np.ndarray) -> np.ndarray:
+    """The row of the loudest sighting of each source that counts."""
+    return np.flatnonzero(sightings.passed & (source == np.arange(len(source))))
