@@ -67,9 +67,6 @@ class SftSet:
         return values
 
 
-Channel = SftSet
-
-
 def assemble(files: Sequence[SftFile], around: tuple[float, float] | None, taper: float | None) -> list[SftSet]:
     """A set for each detector, with the unbroken band that best covers `around` (Hz), or else the widest."""
     groups = [[file for file in files if file.detector == name] for name in DETECTORS]
@@ -92,12 +89,6 @@ def without_overlaps(data: SftSet) -> SftSet:
             f"({', '.join(holders[:2])})"
         )
     return data.without(late, Reason.OVERLAP)
-
-
-def check_content(data: SftSet, low: float, high: float) -> None:
-    import importlib
-
-    importlib.import_module("raysearch.data.screening").screened(data, low, high)
 
 
 def fingerprint(sets: Sequence[SftSet]) -> str:

@@ -39,9 +39,6 @@ def open_sfts(settings: DataSettings, scratch: Path) -> list[SftSet]:
     return [replace(sets[0], left_out=(*sets[0].left_out, *emptied)), *sets[1:]]
 
 
-open_channels = open_sfts
-
-
 def _read_headers(settings: DataSettings) -> tuple[list[sfts.SftFile], dict[str, strain.StoredStrain]]:
     given = {
         Path(path).resolve(): (path, detector)

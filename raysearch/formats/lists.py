@@ -6,7 +6,6 @@ import numpy as np
 
 from raysearch.errors import InputError
 from raysearch.formats import lal_errors, segments, text_tables
-from raysearch.formats.lines import read_lines as read_lines
 from raysearch.formats.text_tables import Row, TextTable, Vocabulary
 
 GPS = (6e8, 2e9)  # 1999 to 2043; it tells a time from an index or a length
