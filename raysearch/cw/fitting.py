@@ -26,10 +26,14 @@ def gauss_newton_step(slopes: np.ndarray, residuals: np.ndarray) -> np.ndarray:
     """
     scale = np.maximum(np.linalg.norm(slopes, axis=-1), 1e-150)
     system = np.concatenate([slopes / scale[..., None], residuals[..., None, :]], -2)
-    # The triangular factor poses the same problem in few terms, without squaring its condition number.
-    small = np.asarray(np.linalg.qr(system.swapaxes(-1, -2), mode="r"))
+    small = triangular(system.swapaxes(-1, -2))
     step = np.matvec(np.linalg.pinv(small[..., :-1], rcond=1e-12), small[..., -1])
     return np.where(slopes.any(-1), step / scale, 0)
+
+
+def triangular(rows: np.ndarray) -> np.ndarray:
+    """Few rows with the same `rows.T @ rows`, found without squaring the condition number."""
+    return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
 def climb(

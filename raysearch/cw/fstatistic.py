@@ -37,6 +37,17 @@ def inverse(antenna: np.ndarray) -> np.ndarray:
     return (vectors / np.maximum(values, floor)[..., None, :]) @ vectors.conj().swapaxes(-1, -2)
 
 
+def block_duration(params: Mapping[str, Any], span: float, longest: float = LONGEST_BLOCK) -> float:
+    """The seconds over which one source's data can be summed once they are demodulated."""
+    duration = min(longest, span / FEWEST_BLOCKS)
+    if source.has_orbit(params):
+        # A parabola through three blocks' middles misses by 1/16 of the third derivative. Halving keeps grids few.
+        swing = params["freq"] * params["asini"]
+        while swing * (math.tau * duration / params["period"]) ** 3 / 16 > BLOCK_PHASE_ERROR:
+            duration /= 2
+    return duration
+
+
 @dataclass(frozen=True)
 class BlockGrid:
     """How a baseband is cut into blocks."""
@@ -52,8 +63,9 @@ class BlockGrid:
 class Baseband:
     """Whitened data as a complex time series: `mask * noise + weight * signal`.
 
-    Sample j lies j `interval` s after the start, mixed down by `heterodyne` Hz with zero phase at the start. The noise
-    has unit variance in either part, and a signal's squares sum to its rho². Amplitudes are in units of sqrt(Sn).
+    Sample j lies `begin + j * interval` s after the start, mixed down by `heterodyne` Hz with zero phase at sample 0.
+    The noise has unit variance in either part, and a signal's squares sum to its rho². Amplitudes are in units of
+    sqrt(Sn).
     """
 
     observation: Observation
@@ -61,6 +73,7 @@ class Baseband:
     interval: float
     heterodyne: float
     weight: np.ndarray | None = None  # [detector, sample]; by default the observation's
+    begin: float = 0.0
     _grids: dict[int, BlockGrid] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
@@ -79,13 +92,7 @@ class Baseband:
 
     def grid(self, params: Mapping[str, Any], longest: float = LONGEST_BLOCK) -> BlockGrid:
         """Blocks that are short enough for a source."""
-        duration = min(longest, self.observation.span / FEWEST_BLOCKS)
-        if source.has_orbit(params):
-            # A parabola through three blocks' middles misses by 1/16 of the third derivative. Halving keeps grids few.
-            swing = params["freq"] * params["asini"]
-            while swing * (math.tau * duration / params["period"]) ** 3 / 16 > BLOCK_PHASE_ERROR:
-                duration /= 2
-        length = max(1, int(duration / self.interval))
+        length = max(1, int(block_duration(params, self.observation.span, longest) / self.interval + 1e-6))
         if length not in self._grids:
             self._grids[length] = self._new_grid(length)
         return self._grids[length]
@@ -94,14 +101,14 @@ class Baseband:
         """exp(2πi phase) after mixing down, complex64 [detector, block, sample], from `cycles` on `grid.widened`."""
         from raysearch.cw import kernels
 
-        return kernels.carrier(cycles - self.heterodyne * grid.widened.times, grid.length)
+        return kernels.carrier(cycles - self.heterodyne * (grid.widened.times - self.begin), grid.length)
 
     def _new_grid(self, length: int) -> BlockGrid:
         samples, weight = self.values.shape[1], self.weight
         if weight is None:
-            weight = self.observation.weight(np.arange(samples) * self.interval, self.interval)
+            weight = self.observation.weight(self.begin + np.arange(samples) * self.interval, self.interval)
         weight = _in_blocks(weight.astype(np.float32), length)
-        middles = (np.arange(-1, weight.shape[1] + 1) * length + (length - 1) / 2) * self.interval
+        middles = self.begin + (np.arange(-1, weight.shape[1] + 1) * length + (length - 1) / 2) * self.interval
         widened = geometry.sample(replace(self.observation, weights=None), middles)
         return BlockGrid(length, weight, np.vecdot(weight, weight).astype(float), widened.part(slice(1, -1)), widened)
 
@@ -170,11 +177,13 @@ class Demodulated:
         return {key: float(value) for key, value in source.amplitude_parameters(self.best_amplitudes()).items()}
 
 
-def demodulate(data: Baseband, params: Mapping[str, Any], block: float = LONGEST_BLOCK) -> Demodulated:
+def demodulate(
+    data: Baseband, params: Mapping[str, Any], block: float = LONGEST_BLOCK, phase: source.Phase = source.phase
+) -> Demodulated:
     """`data` demodulated for one source, in blocks of at most `block` s. A track outside their band is aliased."""
     own = {key: float(params[key]) for key in source.phase_parameters(params)}
     grid = data.grid(own, block)
-    cycles = source.phase(grid.widened, own)[0]
+    cycles = phase(grid.widened, own)[0]
     sums = np.vecdot(data.carrier(grid, cycles), grid.weight * _in_blocks(data.values, grid.length))
     values = sums / np.sqrt(2 * np.maximum(grid.energy, 1e-30))
     return Demodulated(own, values, np.sqrt(grid.energy * data.interval / 2), grid.sampled, cycles[:, 1:-1])
@@ -182,8 +191,9 @@ def demodulate(data: Baseband, params: Mapping[str, Any], block: float = LONGEST
 
 def phasor(cycles: np.ndarray) -> np.ndarray:
     """exp(2πi cycles) as complex64; single precision is several times faster, once the whole cycles are gone."""
-    angle = (math.tau * (cycles - np.rint(cycles))).astype(np.float32)
-    return np.stack([np.cos(angle), np.sin(angle)], -1).view(np.complex64)[..., 0]
+    from raysearch.cw import kernels
+
+    return kernels.phasor(np.asarray(cycles, float).ravel()).reshape(np.shape(cycles))
 
 
 def _in_blocks(values: np.ndarray, length: int) -> np.ndarray:

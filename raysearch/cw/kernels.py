@@ -92,6 +92,16 @@ def carrier(cycles: np.ndarray, length: int) -> np.ndarray:
 
 
 @_kernel
+def phasor(cycles: np.ndarray) -> np.ndarray:
+    """exp(2πi cycles) as complex64, for a flat float64 array."""
+    out = np.empty(len(cycles), np.complex64)
+    for k in range(len(cycles)):
+        cos, sin = turn(float32(cycles[k] - np.rint(cycles[k])))
+        out[k] = complex(cos, sin)
+    return out
+
+
+@_kernel
 def add(values: np.ndarray, starts: np.ndarray, scale: np.ndarray, windows: np.ndarray) -> None:
     """Add strips that begin at `starts` to complex `windows` [n, segment, bin, detector]."""
     width, bins = values.shape[3], windows.shape[2]

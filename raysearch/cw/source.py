@@ -6,7 +6,7 @@ across the star's orbit. Signals, tracks, band edges and searches all derive fro
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,9 @@ Params = dict[str, np.ndarray]
 
 Source = dict[str, float]
 """The parameters of one signal."""
+
+Phase = Callable[[Geometry, Mapping[str, Any]], np.ndarray]
+"""A function like `phase`."""
 
 SPIN = ("freq", "f1dot", "f2dot")  # at the observation's start
 SKY = ("alpha", "delta")
@@ -93,6 +96,11 @@ def phase(sampled: Geometry, params: Mapping[str, Any]) -> np.ndarray:
     """Cycles, [n, detector, time], without `phi0`. `params` may also be one `Source`."""
     emitted = _emission_time(sampled, params, barycentre_time(sampled, params))
     return spin_cycles(_columns(params, SPIN), emitted)
+
+
+def phase_without_doppler(sampled: Geometry, params: Mapping[str, Any]) -> np.ndarray:
+    """`phase` as if the source stood beside each detector, as a disturbance does."""
+    return spin_cycles(_columns(params, SPIN), np.broadcast_to(sampled.times, sampled.einstein.shape))
 
 
 def frequency(sampled: Geometry, params: Mapping[str, Any]) -> np.ndarray:

@@ -15,12 +15,12 @@ from raysearch.cw.source import Params
 _STEP = 3600.0  # s; resolves the daily Doppler swing to 1 %
 
 
-def detector_frequency(observation: Observation, params: Mapping[str, np.ndarray], times: np.ndarray) -> np.ndarray:
+def detector_frequency(observation: Observation, params: Mapping[str, Any], times: np.ndarray) -> np.ndarray:
     """Frequency in Hz, [n, detector, time], at `times` (s after the start)."""
     return source.frequency(geometry.sample(observation, times), params)
 
 
-def extent(observation: Observation, params: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def extent(observation: Observation, params: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     """The lowest and the highest frequency (Hz) that any detector sees of each signal."""
     sampled = _hourly(observation)
     low = high = source.frequency(sampled, {key: params[key] for key in source.SPIN + source.SKY})
