@@ -101,12 +101,9 @@ def short_ephemeris(body: str, folder: Path) -> Path:
     """LAL's table for the weeks round the data only, since reading all of it takes a second for each file."""
     text = gzip.decompress(Path(body_ephemeris_path(body, "DE405", string=True)).read_bytes()).decode()
     header, *lines = [line for line in text.splitlines() if line.strip() and line[0] != "#"]
-    entries = [lines[at : at + 4] for at in range(0, len(lines), 4)]
-    kept = [entry for entry in entries if abs(float(entry[0][:24].split()[0]) - START) < 30 * DAY]
+    kept = [line for line in lines if abs(float(line.split()[0]) - START) < 30 * DAY]
     path = folder / f"{body}-DE405.dat"
-    path.write_text(
-        "\n".join([" ".join([*header.split()[:2], str(len(kept))]), *(x for each in kept for x in each), ""])
-    )
+    path.write_text("\n".join([" ".join([*header.split()[:2], str(len(kept))]), *kept, ""]))
     return path
 
 

@@ -50,6 +50,6 @@ def register(commands: Any) -> None:
 def search(arguments: argparse.Namespace) -> None:
     """Search SFTs for continuous waves: ranked candidates, p-values and upper limits."""
     for key in _PAIRS:
-        if len(words := getattr(arguments, key, ())) == 1:
+        if len(words := getattr(arguments, key, [])) == 1:
             setattr(arguments, key, words[0])
     options.run_job("search_sfts", arguments)

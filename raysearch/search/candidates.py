@@ -136,7 +136,7 @@ class Candidates:
 
     def as_table(self) -> Table:
         """Flat columns, such as `estimates.alpha`."""
-        table = {}
+        table: Table = {}
         for name, value in vars(self).items():
             if isinstance(value, Mapping):
                 table |= {f"{name}.{inner}": column for inner, column in value.items()}

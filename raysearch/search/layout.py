@@ -91,6 +91,9 @@ def seen_between(case: Case, band: tuple[float, float], epoch: float) -> tuple[f
             doppler = (2 * side - 1) * np.linalg.norm(velocity, axis=-1)
         else:
             doppler = velocity @ geometry.unit_vector(*np.array(case.sky))
+        if case.orbit:
+            fastest = {"asini": case.orbit["asini"][1], "period": case.orbit["period"][0]}
+            doppler = doppler + (2 * side - 1) * source.orbital_speed(fastest)
         edges.append(source.spin_frequency((freq, f1dot, f2dot), age) * (1 + doppler))
     return float(edges[0].min()), float(edges[1].max())
 

@@ -85,7 +85,9 @@ class Study:
         """Search every window of the data, and windows of noise spread over the cells by their widths."""
         shards = self._window_shards()
         records = parallel.stored_map(self.pool, Searcher.search, shards, self.store / "windows")
-        real, simulated, data, seconds = [], [], {}, {"reading_seconds": 0.0, "search_seconds": 0.0}
+        real: list[Candidates] = []
+        simulated: list[Candidates] = []
+        data, seconds = {}, {"reading_seconds": 0.0, "search_seconds": 0.0}
         for shard, record in zip(shards, records, strict=True):
             (simulated if shard.simulated else real).append(Candidates.from_table(part_of(record, "peaks")))
             data[shard.cell] = part_of(record, "data")
@@ -133,7 +135,7 @@ class Study:
         if not found.has_tracks or not len(rows):
             return found
         rows = rows[np.argsort(found.cell[rows], kind="stable")]
-        shards = [CloseLook(found[[row]], threshold) for row in rows]
+        shards = [CloseLook(found[[row]], threshold) for row in rows.tolist()]
         tables = parallel.stored_map(self.pool, Searcher.look_closely, shards, self.store / "close-looks")
         looks = [Candidates.from_table(table) for table in tables]
         found = found.with_rows(rows, Candidates.joined([look[:1] for look in looks]))

@@ -1,6 +1,7 @@
 """Tests that tell a line from a signal."""
 
 import functools
+import math
 
 import numpy as np
 import scipy.fft
@@ -24,6 +25,9 @@ EXCESS_SIGMAS = 4.5  # noise gives more with a chance below 1e-4
 FLOOR_ERROR = 0.015  # of the estimated noise power
 LEFT_BY_SIGNAL = 0.5  # of its 2F: the most power that a signal leaves unexplained, even on a side lobe near its peak
 LOPSIDED = 4.0  # times what the other detectors would have one see
+ONE_SIDED = 2.0  # likewise, for a sinusoid that is only subtracted: a mistake then costs a signal part of its power
+SINUSOID_CHANCE = 0.01  # that noise gives a window one to subtract
+MOST_SINUSOIDS = 8  # in a window; what needs more is loud enough to be vetoed
 
 
 class LineTests:
@@ -42,7 +46,8 @@ class LineTests:
         if not len(found):
             return found
         under = [self._under(found, row, band, first_bin, EDGE_BINS) for row in range(len(found))]
-        steady = np.array([self._steady_power(each) for each in under])  # [candidate, detector], as are the next two
+        # Each of these is [candidate, detector].
+        steady = np.array([self._sinusoid_powers(series.to_series(each)).max(1) for each in under])
         excess, sigma = np.array([self._excess_power(each) for each in under]).swapaxes(0, 1)
         lopsided = excess > LOPSIDED * self._from_others(np.maximum(excess, sigma))
         if found.two_f is None:
@@ -72,18 +77,36 @@ class LineTests:
                 poor[row] |= excess.sum() > LEFT_BY_SIGNAL * found.two_f[row] + EXCESS_SIGMAS * np.linalg.norm(sigma)
         return found.vetoed(poor, Veto.POOR_FIT)
 
+    def without_sinusoids(self, window: np.ndarray) -> np.ndarray | None:
+        """`window` less the sinusoids that stand out in one detector only; None if there are none."""
+        data = series.to_series(window)
+        samples, weight, subtracted = data.shape[1], self._weight(data.shape[1]), 0
+        least = 2 * math.log(data.size / SINUSOID_CHANCE)  # the power of noise falls off as exp(-power / 2)
+        while subtracted < MOST_SINUSOIDS:
+            power = self._sinusoid_powers(data)
+            best = power.max(1)
+            standing_out = best * (best > np.maximum(ONE_SIDED * self._from_others(best[None])[0], least))
+            if not standing_out.any():
+                break
+            detector = standing_out.argmax()
+            wave = weight[detector] * np.exp(
+                1j * math.tau * power[detector].argmax() / power.shape[1] * np.arange(samples)
+            )
+            data[detector] -= wave * np.vdot(wave, data[detector]) / np.vdot(wave, wave)
+            subtracted += 1
+        return series.from_series(data, self.case.segments) if subtracted else None
+
     def _under(self, found: Candidates, row: int, band: np.ndarray, first_bin: int, reach: int) -> np.ndarray:
         """The bins of a track, and `reach` more on either side; one bin at least."""
         low, high = (round(edge[row] * self.case.segment_duration) for edge in (found.track_low, found.track_high))
         first = min(max(low - reach - first_bin, 0), band.shape[1] - 1)
         return band[:, first : max(high + reach - first_bin, first) + 1]
 
-    def _steady_power(self, under: np.ndarray) -> np.ndarray:
-        """[detector]: the power of the best sinusoid of constant frequency, on the scale of 2F."""
-        data = series.to_series(under)
+    def _sinusoid_powers(self, data: np.ndarray) -> np.ndarray:
+        """[detector, frequency] on the scale of 2F, at a quarter of the resolution of the series [detector, sample]."""
         samples = data.shape[1]
         spectrum = scipy.fft.fft(data * self._weight(samples), scipy.fft.next_fast_len(4 * samples))
-        return (np.abs(spectrum) ** 2).max(1) / np.maximum(self._seconds * samples / self.case.span, 1e-30)
+        return np.abs(spectrum) ** 2 / np.maximum(self._seconds * samples / self.case.span, 1e-30)[:, None]
 
     def _excess_power(self, under: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[detector] each: the power above that of noise, and its standard deviation in noise."""

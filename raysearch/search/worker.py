@@ -89,7 +89,8 @@ class Loaded:
             return found
         for low, high, name in self.data.lines:
             found = found.vetoed(vetoes.crossing(found, low, high), Veto.VERY_LOUD_LINE, name)
-        return self.tests.applied(found, band, first_bin)
+        found = self.tests.applied(found, band, first_bin)
+        return found if found.has_tracks else self._without_weak_lines(found, band, first_bin)
 
     def around(self, found: Candidates, bins: int) -> tuple[np.ndarray, int]:
         """The data under the first candidate's track and for `bins` on either side, and their first bin."""
@@ -127,10 +128,9 @@ class Loaded:
             signals.inject(self.case, injection | {"first_bin": np.array([first_bin])}, signal)
             added = signal[0] * self.data.gain[first_bin - self.data.first_bin :][: self.case.bins]
             window = self.data.window(first_bin, self.case.bins) + added
-            found = self.peaks(window, first_bin)
-            found = self.tested(found[found.statistic > loudest], window, first_bin)
-            found = vetoes.screened(found, self.job.band, self.job.lines)
-            if any(self._matches(found, row, added, first_bin) for row in np.flatnonzero(found.passed)):
+            found = self.tested(self.peaks(window, first_bin), window, first_bin)
+            found = vetoes.screened(found[found.statistic > loudest], self.job.band, self.job.lines)
+            if any(self._matches(found, row, added, first_bin) for row in np.flatnonzero(found.passed).tolist()):
                 return True
         return False
 
@@ -147,6 +147,18 @@ class Loaded:
             track = np.array([times + self.since_epoch, seen])
         edges = (first_bin - 0.5 + np.arange(band.shape[1] + 1)) / duration
         return Spectrogram(self.since_epoch + np.linspace(0, case.span, case.segments + 1), edges, power, track)
+
+    def _without_weak_lines(self, found: Candidates, band: np.ndarray, first_bin: int) -> Candidates:
+        """A network fires on lines too weak to veto, so its statistic loses what sinusoids in one detector add."""
+        statistic, bins = found.statistic.copy(), self.case.bins
+        for row in np.flatnonzero(found.passed):
+            start = round(found.freq[row] * self.case.segment_duration - bins / 2) - first_bin
+            start = min(max(start, 0), band.shape[1] - bins)
+            window = band[:, start : start + bins]
+            if (cleaned := self.tests.without_sinusoids(window)) is not None:
+                before, after = self.model.score(np.stack([window, cleaned]), first_bin + start)
+                statistic[row] -= max(before - after, 0)
+        return found.replace(statistic=statistic)
 
     def _less(self, found: Candidates, band: np.ndarray, first_bin: int) -> np.ndarray:
         for row in range(len(found)):

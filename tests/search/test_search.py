@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from support import TINY, config, documented
+from support import ROOT, TINY, config, documented
 
 from raysearch import streams
 from raysearch.cli.main import main
@@ -177,3 +177,15 @@ def test_a_network_that_estimates_no_track_can_search(files, tiny_run):
     assert found.candidates["p_value"][0] < 0.05
     assert np.isnan(found.candidates["alpha"]).all()
     assert not (np.abs(found.candidates["freq"][found.candidates["p_value"] < 0.05] - 20.04) < 0.005).any()
+
+
+@pytest.mark.slow
+def test_weak_lines_are_no_detections_of_a_network(files):
+    """Each line has a power of about 50 on the scale of 2F, at which the vetoes catch only some."""
+    files.make(files.signal(freq=20.002, h0=8e-25, f1dot=0), startTime=1200300463, duration=172800, fmin=19.9)
+    for index, freq in enumerate(np.linspace(20.0103, 20.0491, 8)):
+        files.add_line(freq, 1.75e-25, ["H1", "L1"][index % 2])
+    run = str(ROOT / "tests/released/format-1/compact")
+    assert len(significant(files.search(run=run, band="20:20.05", noise_windows=2000, veto=False).candidates)) > 1
+    found = files.search(run=run, band="20:20.05", noise_windows=2000).candidates
+    assert significant(found) == pytest.approx([20.002], abs=0.004)

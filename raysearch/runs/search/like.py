@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from raysearch import layers
-from raysearch.cw import catalogue
+from raysearch.cw import catalogue, source
 from raysearch.data import conversion, inputs, screening
 from raysearch.search import layout
 from raysearch.search.settings import SearchSettings
@@ -23,7 +23,7 @@ def like(patterns: str | Sequence[str], band: Any, given: Mapping[str, Any]) -> 
     own = layers.nest(given).get("case")
     own = own if isinstance(own, Mapping) else {}
     base = catalogue.get_case(own.get("base", "allsky-20"))
-    prior = {key: own.get(key, getattr(base, key)) for key in ("sky", "f1dot", "f2dot", "age")}
+    prior = {key: own.get(key, getattr(base, key)) for key in ("sky", "f1dot", "f2dot", "age", *source.ORBIT)}
     if own.get("age") and "f1dot" not in own:
         prior["f1dot"] = (0, 0)
     settings = SearchSettings.parse({"sfts": patterns, "band": band or own.get("freq")})

@@ -71,14 +71,14 @@ def _upper_limits(findings: Findings) -> Section:
 
 def _data(findings: Findings) -> list[Section]:
     sft_sets, stretches = findings.coverage.sft_sets, findings.coverage.stretches
-    files = {
+    files: dict[str, list[Any]] = {
         "Detector": [each.detector for each in sft_sets],
         "SFTs": [len(each.starts) for each in sft_sets],
         "Length (s)": [each.duration for each in sft_sets],
         "Tukey parameter": [each.taper for each in sft_sets],
         "Band (Hz)": [f"{each.band[0]:.4f} to {each.band[1]:.4f}" for each in sft_sets],
     }
-    spans = {
+    spans: dict[str, list[Any]] = {
         "Start (GPS)": [f"{case.start:.0f}" for case in stretches],
         "Days": [case.span / DAY for case in stretches],
         "Days of data, all detectors": (findings.data_time / DAY).tolist(),

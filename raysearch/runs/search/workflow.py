@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 SUMMARY_FILE = "search.json"
 _ROWS_PRINTED = 5
-_PATHS = {"sfts", "run", "segments", "timestamps", "spectra", "lines"}
+_PATHS = {"sfts", "channel", "run", "segments", "timestamps", "spectra", "lines"}
 
 
 def search(settings: SearchSettings, out: Folder, engine: Engine) -> dict[str, Any]:
