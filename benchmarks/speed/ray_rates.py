@@ -20,7 +20,7 @@ from raysearch.cluster import session
 from raysearch.cluster.actors import ActorPool
 from raysearch.cluster.capacity import Layout
 from raysearch.cluster.engine import RayEngine
-from raysearch.cluster.training import bank_store, fit
+from raysearch.cluster.training import block_store, fit
 from raysearch.formats.folder import Folder
 from raysearch.runs.engine import LocalEngine
 from raysearch.runs.search import workflow
@@ -74,11 +74,11 @@ def training() -> Iterator[Row]:
         train(WindowTask(resolve_run(run, {"transport": transport})), folder := fresh())
         return {key: column[-1] for key, column in folder.read_table(HISTORY_FILE).items()}
 
-    with session.connect(), bank_store(1) as bank:
+    with session.connect(), block_store() as store:
         for transport in TRANSPORTS:
             local = last_epoch(LocalEngine().train, "float32")
             in_memory = (1 - local["wait_fraction"]) / local["examples_per_second"]
-            ray = last_epoch(functools.partial(fit, layout=Layout(1, 1, 0, 1, 1), bank=bank), transport)
+            ray = last_epoch(functools.partial(fit, layout=Layout(1, 1, 0, 1, 1), store=store), transport)
             label = f"An example through Ray Train, sent as `{transport}`; the trainer waits {ray['wait_fraction']:.1%}"
             yield Row(label, 1 / ray["examples_per_second"], "the same steps on data in memory", in_memory)
 

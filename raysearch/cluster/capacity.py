@@ -1,16 +1,18 @@
-"""What the cluster can offer, and how a job is laid out on it. What cannot be scheduled is refused."""
+"""What the cluster can offer, and how a job is laid out on it. What it can never offer is refused."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from raysearch.cluster.session import cluster_address
+from raysearch.cluster import session
 from raysearch.errors import InputError
 from raysearch.formats import yaml_files
 
-GENERATORS_PER_GPU = 4
-_UNLIMITED = 10_000
+GENERATORS_PER_GPU = 4  # nearly what an H100 needs of whole windows (docs/clusters.md)
+_CORES_PER_GENERATOR = 8  # of a trainer on CPUs, which is far slower than its generators
+_UNLIMITED = 10_000  # nodes of a kind without `max_workers`
 
 
 @dataclass(frozen=True)
@@ -25,98 +27,126 @@ class Nodes:
 
 @dataclass(frozen=True)
 class Layout:
-    """`workers` trainers or evaluators, each with `cpus` and `gpus`, and the generators that feed each."""
+    """`workers` trainers, each with `cpus` and `gpus`, and the generators that feed each."""
 
     workers: int
     cpus: int
     gpus: int
     generators: int = 0
-    generator_cpus: int = 0  # 0 shares the workers' cores, as on a laptop
+    generator_cpus: int = 0  # 0 shares the trainers' cores, as on a laptop
+
+    @property
+    def resources(self) -> dict[str, float]:
+        """Those of one trainer, as Ray names them."""
+        return {"CPU": self.cpus, "GPU": self.gpus} if self.gpus else {"CPU": self.cpus}
 
 
 @dataclass(frozen=True)
 class Capacity:
     running: tuple[Nodes, ...]
-    possible: tuple[Nodes, ...]  # at the autoscaler's maximum
+    limits: tuple[Nodes, ...] | None
+    """The nodes at the autoscaler's maximum. None if they cannot be seen, as under KubeRay or Slurm."""
 
     @classmethod
-    def of_cluster(cls) -> "Capacity":
-        import ray
+    def now(cls) -> "Capacity":
+        running = running_nodes()
+        if session.is_private():
+            return cls(running, running)
+        launched = Path.home() / "ray_bootstrap_config.yaml"  # the cluster launcher leaves it on the head
+        config = yaml_files.parse_mapping(launched.read_bytes(), str(launched)) if launched.exists() else {}
+        return cls(running, from_launch_config(config))
 
-        running = tuple(_nodes(1, node["Resources"]) for node in ray.nodes() if node["Alive"])
-        return cls(running, _autoscaler_limits() or running)
+    @property
+    def known(self) -> tuple[Nodes, ...]:
+        """The most nodes that we know to be possible."""
+        return self.running if self.limits is None else self.limits
 
     @property
     def cpus(self) -> int:
-        return sum(nodes.count * nodes.cpus for nodes in self.possible)
+        return places(self.known, 1, 0)
 
     @property
     def gpus(self) -> int:
-        return sum(nodes.count * nodes.gpus for nodes in self.possible)
+        return sum(nodes.count * nodes.gpus for nodes in self.known)
 
     @property
     def node_memory(self) -> float:
-        return max(nodes.memory for nodes in self.possible)
+        """That of the largest node that can work."""
+        return max((nodes.memory for nodes in self.known if nodes.cpus), default=0)
 
-    def for_evaluation(self, workers: int | None, gpu: bool) -> Layout:
-        """By default a worker for each GPU that runs or, if none is wanted or there can be none, for each core."""
-        gpus = min(int(gpu), self.gpus)
-        default = sum(nodes.count * (nodes.gpus if gpus else nodes.cpus) for nodes in self.running)
-        return self._checked(Layout(workers or max(1, default), 1, gpus), "evaluators")
+    def most(self, cpus: int, gpus: int) -> int | None:
+        """How many workers of this size a job may ask for; None if there is no known limit."""
+        return None if self.limits is None else places(self._usable(gpus), cpus, gpus)
 
-    def for_training(self, workers: int | None, generators: int | None, runs: int = 1) -> Layout:
-        """The layout of each of `runs` trainings that go on at once."""
-        workers = workers or 1
-        if self.gpus:
+    def evaluators(self, workers: int | None, gpu: bool) -> int | None:
+        """The most workers of a pool, which have one core and, if `gpu`, one GPU each."""
+        self._check(Layout(workers or 1, 1, int(gpu)), "evaluators")
+        return workers or self.most(1, int(gpu))
+
+    def for_training(self, workers: int | None, generators: int | None, gpu: bool, trainings: int = 1) -> Layout:
+        """The layout of each of so many trainings, of which as many as fit go on at once."""
+        workers, nodes = workers or 1, self._usable(gpu)
+        self._check(Layout(workers, 1, int(gpu)), "trainers")
+        trainers = workers * max(1, min(trainings, places(nodes, 1, int(gpu)) // workers))
+        if gpu:
             cpus, generators = 1, generators or GENERATORS_PER_GPU
+            own_cores = self.limits is None or trainers * (cpus + generators) <= self.cpus
         else:
-            share = self.cpus // (runs * workers)
-            generators = generators or max(1, min(share // 8, 4))
-            cpus = max(1, min(max(nodes.cpus for nodes in self.possible), share - (generators if share > 4 else 0)))
-            while cpus > 1 and self._places(cpus, 0) < runs * workers:
+            share = places(nodes, 1, 0) // trainers
+            generators = generators or max(1, min(share // _CORES_PER_GENERATOR, GENERATORS_PER_GPU))
+            cpus = max(1, share - generators if share > 4 else share)  # a trainer on few cores cannot spare one
+            cpus = min(cpus, _most_cores(self.running) or _most_cores(nodes) or 1)  # it starts on what is there
+            while cpus > 1 and places(nodes, cpus, 0) < trainers:
                 cpus -= 1
-        own_cores = runs * workers * (cpus + generators) <= self.cpus
-        layout = self._checked(Layout(workers, cpus, min(1, self.gpus), generators, int(own_cores)), "trainers", runs)
-        if runs * workers * generators > 2 * self.cpus:
+            own_cores = trainers * (cpus + generators) <= places(nodes, 1, 0)
+        if self.limits is not None and trainers * generators > 2 * self.cpus:
             raise InputError(
-                f"{runs * workers} trainers x {generators} generators = {runs * workers * generators} actors is more "
+                f"{trainers} trainers x {generators} generators = {trainers * generators} actors is more "
                 f"than 2 for each of the cluster's {self.cpus} CPUs: lower --generators or --workers"
             )
-        return layout
+        return Layout(workers, cpus, int(gpu), generators, int(own_cores))
 
-    def _places(self, cpus: int, gpus: int) -> int:
-        return sum(n.count * min(n.cpus // cpus, n.gpus if gpus else _UNLIMITED) for n in self.possible)
+    def _usable(self, gpu: int) -> tuple[Nodes, ...]:
+        """CPU work may use GPU nodes that run, but it starts none where other nodes can be started."""
+        cheap = tuple(nodes for nodes in self.limits or () if nodes.cpus and not nodes.gpus)
+        if gpu or sum(nodes.count for nodes in cheap) <= 1:  # one is the head alone
+            return self.known
+        return max(cheap, self.running, key=lambda kinds: places(kinds, 1, 0))
 
-    def _checked(self, layout: Layout, role: str, runs: int = 1) -> Layout:
-        count = runs * layout.workers
-        if self._places(layout.cpus, layout.gpus) < count:
+    def _check(self, layout: Layout, role: str) -> None:
+        count = layout.workers
+        if self.limits is not None and places(self.limits, layout.cpus, layout.gpus) < count:
             raise InputError(
                 f"{count} {role} x ({layout.cpus} CPU + {layout.gpus} GPU) = {count * layout.cpus} CPUs and "
                 f"{count * layout.gpus} GPUs, but the cluster has at most {self.cpus} CPUs and {self.gpus} GPUs"
             )
-        return layout
 
 
-def from_launch_config(config: dict[str, Any]) -> tuple[Nodes, ...]:
-    """The most nodes that a cluster.yaml allows."""
+def places(kinds: Iterable[Nodes], cpus: int, gpus: int) -> int:
+    """How many workers, each with `cpus` and no GPU or one, fit on the nodes."""
+    return sum(nodes.count * min(nodes.cpus // cpus, nodes.gpus if gpus else nodes.cpus) for nodes in kinds)
+
+
+def running_nodes() -> tuple[Nodes, ...]:
+    import ray
+
+    return tuple(_nodes(1, node["Resources"]) for node in ray.nodes() if node["Alive"])
+
+
+def from_launch_config(config: dict[str, Any]) -> tuple[Nodes, ...] | None:
+    """The most nodes that a cluster.yaml allows; None if it does not give every kind's cores."""
     kinds = []
     for name, kind in config.get("available_node_types", {}).items():
         most = min(kind.get("max_workers", _UNLIMITED), config.get("max_workers", _UNLIMITED))
         resources = {key.upper() if key in ("cpu", "gpu") else key: n for key, n in kind.get("resources", {}).items()}
+        if "CPU" not in resources:
+            return None
         kinds.append(_nodes(most + (name == yaml_files.tidy_key(config["head_node_type"])), resources))
-    return tuple(kind for kind in kinds if kind.count)
+    return tuple(kind for kind in kinds if kind.count) or None
 
 
-def _autoscaler_limits() -> tuple[Nodes, ...]:
-    from ray._private.state import state
-
-    if (reported := state.get_cluster_config()) and reported.node_group_configs:
-        groups = [group for group in reported.node_group_configs if group.max_count]
-        return tuple(_nodes(g.max_count if g.max_count > 0 else _UNLIMITED, dict(g.resources)) for g in groups)
-    launched = Path.home() / "ray_bootstrap_config.yaml"  # the cluster launcher leaves it on the head
-    if cluster_address() and launched.exists():
-        return from_launch_config(yaml_files.parse_mapping(launched.read_bytes(), str(launched)))
-    return ()
+def _most_cores(kinds: Iterable[Nodes]) -> int:
+    return max((nodes.cpus for nodes in kinds), default=0)
 
 
 def _nodes(count: int, resources: dict[str, float]) -> Nodes:

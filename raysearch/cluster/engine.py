@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import math
 import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -21,65 +22,102 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+DEVICE_VARIABLE = "RAYSEARCH_DEVICE"
+GPU_PATIENCE_SECONDS = 600  # a cloud's GPU node needs several minutes to boot and pull its image
 _SHARDS_AHEAD = 16  # an evaluator; results are small, and a slow shard should not idle the rest
 
 
 class RayEngine(contextlib.ExitStack):
-    """Joins the cluster at RAY_ADDRESS or starts a private one, when first needed, until the block ends."""
+    """Runs on the Ray that is open, the cluster at RAY_ADDRESS or a private one, from first need to the block's end."""
 
     def __init__(self, workers: int | None = None, generators: int | None = None) -> None:
         super().__init__()
         self.workers, self.generators = workers, generators
+        self._connected = False
 
-    @functools.cached_property
+    @property
     def capacity(self) -> Capacity:
-        self.enter_context(session.connect())
-        return Capacity.of_cluster()
+        """The cluster as it is now."""
+        if not self._connected:
+            self.enter_context(session.connect())
+            self._connected = True
+            self.callback(setattr, self, "_connected", False)
+        return Capacity.now()
 
     def has_gpu(self) -> bool:
-        return self.capacity.gpus > 0
+        return self._has_gpu
 
     def train(self, task: Task, folder: Folder) -> None:
         if folder.has(MODEL_FILE):
             return
-        layout = training_layout(self.capacity, self.workers, self.generators, 1, task)
+        layout = self._layout(task)
         imports.large("ray.train")
-        from raysearch.cluster import training
+        from raysearch.cluster import training, waiting
 
+        if self.capacity.limits is None:  # a larger node may yet come
+            needs = {"CPU": 1, "memory": task.memory_bytes()}
+            if 0 < self.capacity.node_memory < needs["memory"]:
+                waiting.wait_for_node(lambda: self.capacity.node_memory >= needs["memory"], needs, "on one node")
         device = "a GPU" if layout.gpus else f"{layout.cpus} CPU"
         log.info(
-            "Ray: %d trainer(s) with %s, each fed by %d generator actor(s)",
-            layout.workers,
-            device,
-            layout.generators,
+            "Ray: %d trainer(s) with %s, each fed by %d generator actor(s)", layout.workers, device, layout.generators
         )
-        with watch_training(task, folder), training.bank_store(len(task.bank_blocks())) as bank:
-            training.fit(task, folder, layout, bank)
+        reminder = waiting.Reminder("to train", layout.resources, layout.workers)
+        with (
+            watch_training(task, folder),
+            waiting.reminding(reminder, functools.partial(training.is_placed, folder)),
+            training.block_store() as store,
+        ):
+            training.fit(task, folder, layout, store)
 
     def tune(self, search: "Search") -> None:
+        _ = self.capacity  # Tune reads our defaults when it is imported
         from raysearch.cluster import tuning
 
-        slots = self.capacity.gpus or self.capacity.cpus
-        runs = max(1, min(search.settings.trials, slots // (self.workers or 1)))
-        tuning.tune(
-            search, runs, functools.partial(training_layout, self.capacity, self.workers, self.generators, runs)
-        )
+        tuning.tune(search, functools.partial(self._layout, trainings=search.settings.trials))
 
     @contextlib.contextmanager
     def pool(self, setup: Callable[[], Any], gpu: bool = True) -> Iterator[parallel.Pool]:
-        layout = self.capacity.for_evaluation(self.workers, gpu)
+        gpu = gpu and self.has_gpu()
+        size = self.capacity.evaluators(self.workers, gpu)
         from raysearch.cluster.actors import ActorPool
 
-        pool = ActorPool(setup, layout.workers, cpus=layout.cpus, gpus=layout.gpus, ahead=_SHARDS_AHEAD)
-        with contextlib.closing(pool):
+        with contextlib.closing(ActorPool(setup, size, cpus=1, gpus=int(gpu), ahead=_SHARDS_AHEAD)) as pool:
             yield pool
 
+    @functools.cached_property
+    def _has_gpu(self) -> bool:
+        """Decided once, so that a job's default case, training and evaluation agree."""
+        if device := os.environ.get(DEVICE_VARIABLE, "").strip().lower():
+            if device not in ("cpu", "gpu"):
+                raise InputError(f"{DEVICE_VARIABLE} must be cpu or gpu, not {device!r}")
+            return device == "gpu"
+        if self.capacity.limits is not None:
+            return self.capacity.gpus > 0
+        self._await_first_worker({"CPU": 1, "GPU": 1}, f"({DEVICE_VARIABLE}=cpu asks for CPUs)", GPU_PATIENCE_SECONDS)
+        self._await_first_worker({"CPU": 1}, "since no GPU came")
+        if not (gpus := self.capacity.gpus):
+            log.warning(
+                "No GPU is running and the cluster's limits cannot be seen, so this job uses CPUs. "
+                "Set %s=gpu to wait for GPUs, or =cpu to hide this note",
+                DEVICE_VARIABLE,
+            )
+        return gpus > 0
 
-def training_layout(capacity: Capacity, workers: int | None, generators: int | None, runs: int, task: Task) -> Layout:
-    """The layout of one of `runs` simultaneous trainings, unless the task cannot run on it."""
-    layout = capacity.for_training(workers, generators, runs)
-    task.training.passes(layout.workers)
-    check_memory(task.memory_bytes(), capacity.node_memory)
-    if layout.workers > 1 and os.environ.get("KERAS_BACKEND", "tensorflow") != "tensorflow":
-        raise InputError("several trainers need KERAS_BACKEND=tensorflow")
-    return layout
+    def _await_first_worker(self, resources: dict[str, float], purpose: str, seconds: float = math.inf) -> None:
+        """On a cluster without known limits, only a running node shows what there is to plan for."""
+        from raysearch.cluster import waiting
+
+        waiting.wait_for_node(lambda: self.capacity.cpus, resources, purpose, seconds)
+
+    def _layout(self, task: Task, trainings: int = 1) -> Layout:
+        """The layout of one of so many trainings, unless the task can never run on it."""
+        task.training.passes(self.workers or 1)
+        if (self.workers or 1) > 1 and os.environ.get("KERAS_BACKEND", "tensorflow") != "tensorflow":
+            raise InputError("several trainers need KERAS_BACKEND=tensorflow")
+        gpu = task.wants_gpu and self.has_gpu()
+        if self.capacity.limits is not None:
+            check_memory(task.memory_bytes(), self.capacity.node_memory)
+        elif not gpu:
+            self._await_first_worker({"CPU": 1}, "to train")
+        return self.capacity.for_training(self.workers, self.generators, gpu, trainings)

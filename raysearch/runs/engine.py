@@ -30,7 +30,7 @@ class Engine(Protocol):
     def pool(self, setup: Callable[[], Any], gpu: bool = True) -> contextlib.AbstractContextManager[parallel.Pool]:
         """Workers whose state is `setup()`, each with a GPU if `gpu` and there are any.
 
-        Both `setup` and the functions mapped must be picklable.
+        On Ray, `setup` and the functions mapped travel by cloudpickle, and a shard may be worked on twice.
         """
 
 
@@ -72,17 +72,19 @@ def check_memory(needed: int, available: float | None = None) -> None:
 def watch_training(task: Task, folder: Folder) -> contextlib.AbstractContextManager[None]:
     """Show the progress that the trainer, wherever it runs, notes in `folder`."""
 
+    interval = loop.progress_interval(folder)
+
     def steps_done() -> int:
         return folder.read_json(loop.PROGRESS_FILE)["step"] if folder.has(loop.PROGRESS_FILE) else 0
 
     def follow(stop: threading.Event) -> None:
         while not folder.has(loop.PROGRESS_FILE):  # start-up does not count towards the rate
-            if stop.wait(0.2):
+            if stop.wait(interval / 5):
                 return
         with parallel.progress_bar(f"training {folder.name}", task.training.steps, steps_done(), "step") as bar:
             stopping = False
             while not stopping:
-                stopping = stop.wait(1)
+                stopping = stop.wait(interval)
                 if folder.has(loop.HISTORY_FILE):
                     history = folder.read_table(loop.HISTORY_FILE)
                     shown = [key for key in ("loss", task.monitor, "wait_fraction") if key in history]

@@ -1,10 +1,12 @@
 """The training loop of every network, on any engine and back end."""
 
+import collections
 import contextlib
 import functools
 import math
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,14 +17,15 @@ from raysearch.errors import RunError
 from raysearch.formats.folder import Folder
 from raysearch.models import networks
 from raysearch.training import checkpoint
+from raysearch.training.background import LatestWriter
 from raysearch.training.task import Batch, Feed, Request, Task
 
 HISTORY_FILE = "history.parquet"
 PROGRESS_FILE = ".progress.json"
 STOP_FILE = ".stop"  # asks the loop to end after the epoch in hand
 
-Step = Callable[..., dict[str, Any]]
-"""Trains on the arrays of a micro-batch, and gives its loss and metrics."""
+Step = Callable[[Iterable[Batch]], dict[str, float]]
+"""Takes one step of the optimiser on this worker's micro-batches, and gives the mean loss and metrics."""
 
 
 @dataclass(frozen=True)
@@ -38,65 +41,96 @@ class Worker:
 
 def train(task: Task, folder: Folder, feed: Feed, worker: Worker) -> None:
     """Train, or resume, until the last epoch or a plateau; leave the best network in `folder`."""
-    settings = task.training
+    settings, leads = task.training, worker.rank == 0
     passes = settings.passes(worker.count)
     accumulated = 1 if worker.strategy else passes  # by the optimiser; DistributedStep does its own
-    with worker.strategy.scope() if worker.strategy else contextlib.nullcontext():
-        model = _build(task, accumulated)
-        record = checkpoint.restore(folder, model, accumulated * settings.steps_per_epoch)
-    step = _step_function(model, worker.strategy, passes)
-    # Validation runs on rank 0 alone, so it needs a copy outside the workers' collective operations.
-    judged = _build(task, 1) if worker.strategy and worker.rank == 0 else model
-    batches = _received(task, feed(_requests(task, worker, len(record.history) * settings.steps_per_epoch)))
-    while not worker.broadcast(_finished(task, record) or folder.has(STOP_FILE)):
-        row = _train_epoch(task, folder, worker, model, step, batches, len(record.history))
-        if worker.rank == 0:
-            if judged is not model:
-                judged.set_weights(model.get_weights())
-            _close_epoch(task, judged, feed, record, row)
-            checkpoint.save(folder, model, record)
-            _write_history(folder, record)
-        worker.report(row)
-    if worker.rank == 0:
-        _write_history(folder, record)
-        judged.set_weights(record.best_weights)
-        judged.compiled = False  # the saved network needs no optimiser
-        judged.optimizer = None
-        folder.write_bytes(networks.MODEL_FILE, networks.to_bytes(judged))
+    model = _build(task, accumulated)
+    record = checkpoint.restore(folder, model, accumulated * settings.steps_per_epoch, task.made_from)
+    step = _step_function(model, worker, passes)
+    epochs_done = len(record.history)
+    batches = _received(task, feed(_requests(task, worker, epochs_done * settings.steps_per_epoch)))
+    with LatestWriter() as checkpoints, _noting_progress(folder, leads) as note_step:
+
+        def after_step(steps_done: int) -> None:
+            note_step(steps_done)
+            checkpoints.check()
+
+        while not worker.broadcast(leads and (_finished(task, record) or folder.has(STOP_FILE))):
+            row = _train_epoch(task, model, step, batches, passes, epochs_done, after_step)
+            epochs_done += 1
+            if leads:
+                _close_epoch(task, model, feed, record, row)
+                state = checkpoint.snapshot(model, record, task.made_from)
+                checkpoints.submit(functools.partial(_store_epoch, folder, state, _history(record)))
+                del state
+            worker.report(row)
+    if leads:
+        folder.write_table(HISTORY_FILE, _history(record))  # an earlier attempt may have ended before it
+        model.set_weights(record.best_weights)
+        model.compiled, model.optimizer = False, None  # the saved network needs no optimiser
+        folder.write_bytes(networks.MODEL_FILE, networks.to_bytes(model))
+
+
+def progress_interval(folder: Folder) -> float:
+    """Seconds between notes of the step reached. An object store charges for each request."""
+    return 1 if folder.is_local else 10
+
+
+@contextlib.contextmanager
+def _noting_progress(folder: Folder, writes: bool) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call after each step. If `writes`, a thread notes the latest in `folder`."""
+    latest: collections.deque[int] = collections.deque(maxlen=1)
+
+    def note(stop: threading.Event) -> None:
+        stopping, pause = False, 0.05  # the first step is noted soon
+        while not stopping:
+            stopping = stop.wait(pause)
+            if latest:
+                pause = progress_interval(folder)
+                with contextlib.suppress(OSError):  # only a progress bar reads it
+                    folder.write_json(PROGRESS_FILE, {"step": latest.pop()})
+
+    with parallel.in_background(note) if writes else contextlib.nullcontext():
+        yield latest.append
+
+
+def _store_epoch(folder: Folder, state: dict[str, Any], history: dict[str, list[Any]]) -> None:
+    """The checkpoint first, so that the history never shows an epoch that a restart would repeat."""
+    checkpoint.save(folder, state)
+    folder.write_table(HISTORY_FILE, history)
 
 
 def _build(task: Task, passes: int) -> Any:
     keras, settings = networks.import_keras(), task.training
     automatic = "mixed_bfloat16" if networks.has_gpu() else "float32"
-    keras.config.set_dtype_policy(automatic if settings.precision == "auto" else settings.precision)
+    callers_policy = keras.config.dtype_policy()
     keras.utils.set_random_seed(int(streams.generator(task.seed, "weights").integers(2**31)))
     try:
+        keras.config.set_dtype_policy(automatic if settings.precision == "auto" else settings.precision)
         model = task.build()
+        keras.config.set_dtype_policy("float32")  # for the loss and the metrics
+        accumulation = passes if passes > 1 else None
+        optimizer = keras.optimizers.Adam(
+            settings.learning_rate, settings.beta_1, settings.beta_2, gradient_accumulation_steps=accumulation
+        )
+        task.compile(model, optimizer)
     finally:
-        keras.config.set_dtype_policy("float32")
-    accumulation = passes if passes > 1 else None
-    optimizer = _adam(keras)(
-        settings.learning_rate, settings.beta_1, settings.beta_2, gradient_accumulation_steps=accumulation
-    )
-    task.compile(model, optimizer)
+        keras.config.set_dtype_policy(callers_policy)
     model.optimizer.build(model.trainable_variables)
     return model
 
 
-def _adam(keras: Any) -> Any:
-    if keras.backend.backend() != "tensorflow":
-        return keras.optimizers.Adam
-    from raysearch.training.fused_adam import FusedAdam
+def _step_function(model: Any, worker: Worker, passes: int) -> Step:
+    if worker.strategy:
+        from raysearch.training.distributed import DistributedStep
 
-    return FusedAdam
+        return DistributedStep(model, worker.strategy, passes, worker.rank)
 
+    def step(batches: Iterable[Batch]) -> dict[str, float]:
+        rows = [model.train_on_batch(*batch, return_dict=True) for batch in batches]
+        return {key: sum(float(row[key]) for row in rows) / passes for key in rows[0]}
 
-def _step_function(model: Any, strategy: Any, passes: int) -> Step:
-    if strategy is None:
-        return functools.partial(model.train_on_batch, return_dict=True)
-    from raysearch.training.distributed import DistributedStep
-
-    return DistributedStep(model, strategy, passes)
+    return step
 
 
 def _received(task: Task, batches: Iterator[Batch]) -> Iterator[Batch]:
@@ -119,37 +153,39 @@ def _requests(task: Task, worker: Worker, first_step: int) -> Iterator[Request]:
 
 def _train_epoch(
     task: Task,
-    folder: Folder,
-    worker: Worker,
     model: Any,
     step: Step,
     batches: Iterator[Batch],
+    passes: int,
     epochs_done: int,
+    after_step: Callable[[int], None],
 ) -> dict[str, float]:
     settings = task.training
-    passes = settings.passes(worker.count)
-    sums: dict[str, float] = {}
-    started, shown, waited, rate = time.perf_counter(), -math.inf, 0.0, math.nan
-    for index in range(epochs_done * settings.steps_per_epoch, (epochs_done + 1) * settings.steps_per_epoch):
-        if rate != settings.rate(index):
-            model.optimizer.learning_rate = rate = settings.rate(index)
+    sums: dict[str, float] = collections.defaultdict(float)
+    started, waited, rate = time.perf_counter(), 0.0, math.nan
+    batch: Batch = ()
+
+    def micro_batches() -> Iterator[Batch]:
+        nonlocal waited, batch
         for _ in range(passes):
             asked = time.perf_counter()
             batch = next(batches)
             waited += time.perf_counter() - asked
-            for key, value in step(*batch).items():
-                sums[key] = sums.get(key, 0) + float(value)
+            yield batch
+
+    for index in range(epochs_done * settings.steps_per_epoch, (epochs_done + 1) * settings.steps_per_epoch):
+        if rate != settings.rate(index):
+            model.optimizer.learning_rate = rate = settings.rate(index)
+        for key, value in step(micro_batches()).items():
+            sums[key] += value
         if not math.isfinite(sums["loss"]):
             cause = "the learning rate may be too high" if np.isfinite(batch[0]).all() else "so are its inputs"
             raise RunError(f"the loss is not finite at step {index + 1} (rate {rate:.3g}): {cause}")
-        last = (index + 1) % settings.steps_per_epoch == 0
-        if worker.rank == 0 and (last or time.perf_counter() - shown > 1):
-            folder.write_json(PROGRESS_FILE, {"step": index + 1})
-            shown = time.perf_counter()
+        after_step(index + 1)
     seconds = time.perf_counter() - started
     return {
         "epoch": epochs_done + 1,
-        **{key: total / (passes * settings.steps_per_epoch) for key, total in sums.items()},
+        **{key: total / settings.steps_per_epoch for key, total in sums.items()},
         "examples_per_second": settings.steps_per_epoch * settings.batch_size / seconds,
         "wait_fraction": waited / seconds,
         "seconds": seconds,
@@ -188,7 +224,6 @@ def _finished(task: Task, record: checkpoint.Record) -> bool:
     return epochs >= task.training.epochs or epochs - last_gain >= task.training.patience
 
 
-def _write_history(folder: Folder, record: checkpoint.Record) -> None:
+def _history(record: checkpoint.Record) -> dict[str, list[Any]]:
     columns: dict[str, list[Any]] = {key: [row.get(key) for row in record.history] for key in record.history[0]}
-    columns["best"] = [epoch == record.best_epoch for epoch in columns["epoch"]]
-    folder.write_table(HISTORY_FILE, columns)
+    return columns | {"best": [epoch == record.best_epoch for epoch in columns["epoch"]]}

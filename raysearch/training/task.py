@@ -61,6 +61,10 @@ class Task(abc.ABC):
     monitor: str | None = "val_loss"
     """The metric that picks the best epoch and detects a plateau; None keeps the last epoch."""
     maximise: bool = False
+    wants_gpu: bool = True
+    """Whether a trainer should have a GPU, if the cluster can have one."""
+    made_from: str = ""
+    """A digest of the settings and inputs. A checkpoint with another one is not resumed."""
 
     def bank_blocks(self) -> Sequence[Callable[[], Any]]:
         """Hashable recipes for data that is computed once and shared by a node's generators."""

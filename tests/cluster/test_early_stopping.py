@@ -17,7 +17,7 @@ def test_asha_ends_a_weak_trial_through_its_loop_and_remembers_trials_from_befor
     search.close(first)
 
     resumed = Search(settings, Folder(tmp_path))
-    scheduler, second = _Asha(resumed, 4), resumed.next_trial(bool)
+    scheduler, second = _Asha(resumed, first.task), resumed.next_trial(bool)
     tuned = SimpleNamespace(trial_id="second", config={"name": second.folder.name})
     scheduler.on_trial_add(None, tuned)
 

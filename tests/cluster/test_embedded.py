@@ -1,23 +1,31 @@
-"""The command with the Ray that it starts itself."""
+"""The engine with a Ray on this machine: the one that it starts itself, and a notebook's."""
 
+import re
+import runpy
 import signal
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support import (
+    CAPTURED,
     TINY,
     assert_all_end,
     assert_on_loopback,
     config,
+    confined,
     descendants,
     finish,
     history,
     raysearch,
     run,
+    started,
     wait_for,
     weights,
 )
 
+from raysearch.cluster import session
 from raysearch.formats.folder import Folder
 from raysearch.runs.engine import LocalEngine
 from raysearch.runs.settings import resolve_run
@@ -49,18 +57,26 @@ def test_sigterm_and_ctrl_c_leave_no_process_and_a_run_that_resumes_to_the_local
     np.testing.assert_allclose(weights(out), weights(tmp_path / "local"), atol=1e-6)
 
 
-def test_two_workers_with_accumulation_give_the_weights_of_one(tmp_path):
-    few = TINY | {"training": {"epochs": 1, "steps_per_epoch": 6, "batch_size": 32}}
-    run("train", *config(tmp_path, few), "--workers", 2, "--set", "training.micro_batch=8", "--out", tmp_path / "two")
-    LocalEngine().train(WindowTask(resolve_run(few)), Folder(tmp_path / "one"))
-    LocalEngine().train(WindowTask(resolve_run(few, {"training.batch_size": 16})), Folder(tmp_path / "half"))
-    one = weights(tmp_path / "one")
-    assert np.quantile(abs(weights(tmp_path / "two") - one), 0.999) < 1e-5
-    assert np.quantile(abs(weights(tmp_path / "half") - one), 0.9) > 1e-4
+def test_a_notebook_keeps_its_own_state_and_two_trainers_survive_an_overflow_on_one(tmp_path):
+    """like_a_notebook.py asserts what it can see itself."""
+    script, environment = Path(__file__).with_name("like_a_notebook.py"), confined(tmp_path)
+    for key in session.DEFAULTS:
+        if not key.startswith(("RAY_USAGE", "RAY_ENABLE_UV")):  # the engine must bring its own
+            environment.pop(key)
+    with started(sys.executable, script, tmp_path / "two", env=environment, cwd=tmp_path, **CAPTURED) as notebook:
+        output = finish(notebook)
+    assert not re.search(r"tensorflow|oneDNN|cuda|absl|\.cc:\d", output, re.IGNORECASE), output
 
-
-def test_a_request_that_cannot_be_scheduled_fails_with_the_sums(tmp_path):
-    assert "4096 CPUs and 0 GPUs" in run("train", *config(tmp_path), "--workers", 4096, "--generators", 1, status=2)
+    task = runpy.run_path(str(script))["Overflowing"]
+    for name, batch in (("one", 32), ("half", 16)):
+        LocalEngine().train(task(batch), Folder(tmp_path / name))
+    two, one, half = (dict(np.load(tmp_path / name / "checkpoint.npz")) for name in ("two", "one", "half"))
+    compiled, kernel, scale = "state/0", "state/1", "state/6"
+    assert two[compiled] == 1
+    assert two[scale] == one[scale] == 2**14  # halved once
+    np.testing.assert_allclose(two[kernel], one[kernel], atol=2e-4)
+    assert abs(half[kernel] - one[kernel]).max() > 5e-3
+    assert history(tmp_path / "two")[0][0] == pytest.approx(history(tmp_path / "one")[0][0], rel=1e-3)
 
 
 def test_the_full_size_network_takes_steps_on_the_benchmark(tmp_path):

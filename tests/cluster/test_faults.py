@@ -1,7 +1,11 @@
-"""Jobs on two nodes and a head lose actors, a node and their driver, and still equal a run that lost nothing."""
+"""Jobs on a cluster whose limits cannot be seen wait for nodes and take them up as they join.
+
+They then lose actors, a node and their driver, and still equal a run that lost nothing.
+"""
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +15,7 @@ import numpy as np
 import psutil
 import pytest
 from support import (
+    CAPTURED,
     TINY,
     assert_all_end,
     assert_on_loopback,
@@ -33,19 +38,29 @@ from raysearch.records import tracking
 from raysearch.runs.settings import resolve_run
 
 pytestmark = pytest.mark.slow
-ACTOR, TRAINER, TRIAL = "ray::Worker", "ray::RayTrainWorker", "ray::ImplicitFunc"  # a generator or an evaluator, ...
+ACTOR, TRAINER, TRIAL = "ray::PoolWorker", "ray::RayTrainWorker", "ray::ImplicitFunc"
 
 
 class Cluster:
     def __init__(self, process, environment):
         self.process, self.environment = process, environment
-        self.add_node()
-        self.add_node()
-
-    def add_node(self):
-        print(file=self.process.stdin, flush=True)
         self.environment["RAY_ADDRESS"] = self.process.stdout.readline().strip()
         assert self.environment["RAY_ADDRESS"].startswith("127.0.0.1:")
+
+    def add_node(self):
+        print('{"num_cpus": 1}', file=self.process.stdin, flush=True)
+        assert self.process.stdout.readline()
+
+    def grow(self, job, title):
+        """Once the job says that it waits, add a node, and when that is in use another, which it must use too."""
+        assert any(line.startswith("Waiting") for line in job.stdout)
+        self.add_node()
+        first = self.find(title)
+        first.suspend()  # or it might finish the work meanwhile
+        self.add_node()
+        wait_for(lambda: len({each.ppid() for each in descendants(self.process, title)}) == 2, job)
+        with contextlib.suppress(psutil.NoSuchProcess):  # Ray replaces a trainer that is slow to start
+            first.resume()
 
     def job(self, *command):
         return raysearch(*command, env=self.environment | {"RAY_AUTH_MODE": "token"})
@@ -57,11 +72,14 @@ class Cluster:
     def kill(self, title):
         self.find(title).kill()
 
-    def replace_node_of(self, title):
+    def kill_node_of(self, title):
         raylet = self.find(title).parent()
         for member in [raylet, *raylet.children(recursive=True)]:
             with contextlib.suppress(psutil.NoSuchProcess):
                 member.kill()
+
+    def replace_node_of(self, title):
+        self.kill_node_of(title)
         self.add_node()
 
     def kill_driver(self, job):
@@ -93,10 +111,14 @@ def assert_same_tables(first, second, *names):
         np.testing.assert_equal(Folder(first).read_table(name), Folder(second).read_table(name))
 
 
-def survive(cluster, command, progress, *faults):
+def survive(cluster, command, progress, *faults, growing=None):
     """Strike after each advance of `progress()`, then kill the driver. No finished part may be done again."""
+    for _ in range(0 if growing else 2):
+        cluster.add_node()
     with cluster.job(*command) as job:
-        done = set()
+        if growing:
+            cluster.grow(job, growing)
+        done = set(progress())
         for fault in (*faults, lambda: cluster.kill_driver(job)):
             wait_for(lambda done=done: set(progress()) - done, job)
             assert done <= set(progress())
@@ -107,15 +129,22 @@ def survive(cluster, command, progress, *faults):
 
 
 def shards(folder):
-    return [(path, path.stat().st_mtime_ns) for path in folder.glob("shards/*/0*")]
+    return [(path, path.stat().st_mtime_ns) for path in folder.glob("shards/*/[!.]*")]
 
 
 def evaluator_faults(cluster):
-    return lambda: cluster.kill(ACTOR), lambda: cluster.replace_node_of(ACTOR)
+    return lambda: cluster.kill(ACTOR), lambda: cluster.kill_node_of(ACTOR)  # for good
 
 
 def training_faults(cluster):
     return lambda: cluster.kill(ACTOR), lambda: cluster.kill(TRAINER), lambda: cluster.replace_node_of(TRAINER)
+
+
+def assert_another_ray_is_refused(cluster, tmp_path):
+    script = "import ray, sys; ray.__version__ = '2.60.99'; from raysearch.cli.main import main; sys.exit(main())"
+    command = [sys.executable, "-c", script, "train", "--out", tmp_path / "refused"]
+    with started(*command, env=cluster.environment | {"RAY_AUTH_MODE": "token"}, **CAPTURED) as job:
+        assert re.search("cannot join the Ray cluster.*Ray: 2.60.99", finish(job, 2), re.DOTALL)
 
 
 def test_training(cluster, tmp_path):
@@ -128,6 +157,7 @@ def test_training(cluster, tmp_path):
         cluster.kill(ACTOR)
         finish(job)
     assert done < set(history(out))
+    assert_another_ray_is_refused(cluster, tmp_path)
     train_on_one_thread(*command[1:], tmp_path / "local")
     np.testing.assert_array_equal(weights(out), weights(tmp_path / "local"))
     results = [Folder(tmp_path / name).read_json("evaluation.json") for name in ("ray", "local")]
@@ -137,9 +167,9 @@ def test_training(cluster, tmp_path):
 def test_a_sky_map(cluster, tiny_run, tmp_path):
     trained, out = shutil.copytree(tiny_run, tmp_path / "run"), tmp_path / "ray"
     command = ["skymap", trained, "--positions", 1600, "--injections", 100, "--set", "rho_squared=600", "--out"]
-    done = survive(cluster, [*command, out], lambda: shards(out), *evaluator_faults(cluster))
-    with cluster.job(*command, out, "--workers", 1) as job:
-        finish(job)
+    done = survive(cluster, [*command, out], lambda: shards(out), *evaluator_faults(cluster), growing=ACTOR)
+    with cluster.job(*command, out, "--workers", 3) as job:  # more than there are is not refused
+        assert "No GPU is running" in finish(job)
     assert done < set(shards(out))
     locally(*command, tmp_path / "local")
     assert_same_tables(out, tmp_path / "local", "skymap.parquet")
@@ -178,7 +208,7 @@ def test_a_sweep_which_also_records_rejected_and_failed_trials(cluster, tmp_path
         wait_for(lambda: "failed" in outcomes() and len(descendants(cluster.process, TRIAL)) == 1)
         cluster.kill(TRIAL)
 
-    done = survive(cluster, command, epochs, kill_the_trial, *training_faults(cluster))
+    done = survive(cluster, command, epochs, kill_the_trial, *training_faults(cluster), growing=TRAINER)
     with cluster.job(*command) as job:
         wait_for(lambda: (out / "best/model.keras").exists(), job)
         cluster.kill(ACTOR)

@@ -2,7 +2,6 @@
 
 import shutil
 import threading
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -74,23 +73,39 @@ def test_signals_in_the_devices_noise_are_those_made_on_the_host():
     assert abs(np.corrcoef(noise) - np.eye(16)).max() < 0.1
 
 
-def test_a_larger_compact_network_takes_smaller_batches(monkeypatch):
+@pytest.mark.parametrize("larger", [{"filters": 192}, {"codewords": 4096}])
+def test_a_larger_compact_network_takes_batches_whose_tensors_fit_a_gpu(larger, monkeypatch):
+    """The sizes are those in the network's traced graph."""
+    import tensorflow as tf
+
     from raysearch.models.compact.detector import CompactDetector
+    from raysearch.models.compact.network import CompactNetwork
 
     monkeypatch.setattr(networks, "has_gpu", lambda: True)
     run = resolve_run({"case": "allsky-20", "model": "compact"})
-    layout = design.design(run.model, run.case).layout
-    sizes = ({}, {"filters": 192}, {"codewords": 4096})
-    batches = [CompactDetector(run.case, SimpleNamespace(layout=layout.model_copy(update=s))).batch for s in sizes]
-    assert batches == [256, 32, 32]
+    network = CompactNetwork(design.design(run.model, run.case).layout.model_copy(update=larger))
+    windows = tf.TensorSpec((CompactDetector(run.case, network).batch, *run.case.shape))
+    graph = tf.function(network.call, autograph=False).get_concrete_function(windows).graph
+    largest = max(tensor.shape.num_elements() or 0 for step in graph.get_operations() for tensor in step.outputs)
+    assert 0.5e9 < 4 * largest < 8e9  # bytes: it keeps a card busy, and leaves room on one of 40 GB
 
 
-def test_training_gives_the_same_weights(see_a_gpu, tmp_path):
+def test_batches_that_threads_make_and_send_ahead_give_the_same_weights(see_a_gpu, monkeypatch, tmp_path):
     few = {"training": {"epochs": 1, "steps_per_epoch": 6, "precision": "float32"}, "transport": "signals"}
+    senders, send = [], networks.to_device
+    monkeypatch.setattr(networks, "to_device", lambda array: senders.append(threading.current_thread()) or send(array))
     LocalEngine().train(WindowTask(resolve_run(TINY, few)), Folder(tmp_path / "cpu"))
+    assert set(senders) <= {threading.current_thread()}
     see_a_gpu()
     LocalEngine().train(WindowTask(resolve_run(TINY, few)), Folder(tmp_path / "gpu"))
+    assert sum(sender is not threading.current_thread() for sender in senders) >= 6 * 2  # inputs and targets
     assert np.quantile(abs(weights(tmp_path / "gpu") - weights(tmp_path / "cpu")), 0.999) < 1e-5
+
+
+def test_gpu_trainers_sum_their_gradients_with_nccl():
+    from raysearch.training import distributed
+
+    assert [distributed.communication(gpu).implementation.name for gpu in (True, False)] == ["NCCL", "RING"]
 
 
 def test_scores_are_the_same_and_a_nan_is_found_in_any_batch(tiny_run, see_a_gpu):

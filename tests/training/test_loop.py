@@ -1,6 +1,8 @@
+import json
 import os
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -12,12 +14,13 @@ from support import TINY, config, history, weights
 import raysearch
 from raysearch import streams
 from raysearch.cw.catalogue import PUBLISHED
-from raysearch.errors import RunError
+from raysearch.errors import InputError, RunError
 from raysearch.formats.folder import Folder
 from raysearch.runs.engine import LocalEngine
 from raysearch.runs.settings import resolve_run
 from raysearch.runs.window_task import WindowTask
-from raysearch.training import loop
+from raysearch.training import checkpoint, loop
+from raysearch.training.background import LatestWriter
 from raysearch.training.task import TrainingSettings
 
 FEW_STEPS = {"training": {"epochs": 1, "steps_per_epoch": 4}}
@@ -77,23 +80,6 @@ def test_a_network_learns_from_any_transport(transport, tiny_run, tmp_path):
     assert history(tmp_path)[-1][0] == pytest.approx(history(tiny_run)[-1][0], abs=0.1)
 
 
-@pytest.mark.parametrize("accumulation", [None, 2])
-def test_the_fused_optimiser_takes_the_steps_of_keras_adam(accumulation):
-    import keras
-
-    from raysearch.training.fused_adam import FusedAdam
-
-    inputs, states = streams.normal(streams.generator(0, "unit-test"), (6, 8, 3)), []
-    for kind in (keras.optimizers.Adam, FusedAdam):
-        keras.utils.set_random_seed(0)
-        model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)])
-        model.compile(kind(0.1, 0.5, 0.9, gradient_accumulation_steps=accumulation), "mse")
-        for batch in inputs:
-            model.train_on_batch(batch, batch[:, :2])
-        states.append(np.concatenate([np.ravel(each) for each in model.variables + model.optimizer.variables]))
-    np.testing.assert_allclose(*states, atol=1e-5)
-
-
 @given(st.integers(1, 8), st.integers(2, 64), st.integers(1, 64))
 def test_micro_batches_are_equal_and_within_their_limit(workers, share, limit):
     passes = TrainingSettings(batch_size=workers * share, micro_batch=limit).passes(workers)
@@ -113,6 +99,37 @@ def test_a_resumed_run_equals_an_uninterrupted_one(tiny_run, tmp_path):
     assert len(folder.read_table("history.parquet")["loss"]) == 2
     LocalEngine().train(task, folder)
     np.testing.assert_array_equal(weights(tmp_path), weights(tiny_run))
+
+
+def test_training_goes_on_while_storage_is_stuck_and_only_the_latest_checkpoint_waits(tmp_path, monkeypatch):
+    trained, written, write = threading.Event(), [], Folder.write_bytes
+
+    def slowly(folder, name, content):
+        assert trained.wait(120), f"writing {name} holds up the training"
+        written.append(name)
+        write(folder, name, content)
+
+    monkeypatch.setattr(Folder, "write_bytes", slowly)
+    task = WindowTask(resolve_run(TINY, FEW_STEPS, {"training.epochs": 4}))
+    source = task.source([recipe() for recipe in task.bank_blocks()])
+    worker = loop.Worker(report=lambda row: row["epoch"] == 4 and trained.set())
+    loop.train(task, Folder(tmp_path), lambda asked: (source(*one) for one in asked), worker)
+    assert written.count(checkpoint.CHECKPOINT_FILE) == 2
+    assert len(json.loads(str(np.load(tmp_path / checkpoint.CHECKPOINT_FILE)["record"]))[0]) == 4
+
+
+def test_a_failed_write_is_raised_in_the_training_thread():
+    def fill_the_disk():
+        raise OSError("No space left on device")
+
+    with pytest.raises(OSError, match="No space"), LatestWriter() as writer:
+        writer.submit(fill_the_disk)
+
+
+def test_the_checkpoint_of_another_training_is_refused(tmp_path):
+    checkpoint.save(Folder(tmp_path), {"made_from": "theirs"})
+    with pytest.raises(InputError, match=r"checkpoint\.npz belongs to another training: delete it"):
+        checkpoint.restore(Folder(tmp_path), None, 1, "ours")
 
 
 def test_accumulated_gradients_equal_one_large_batch(tmp_path):
