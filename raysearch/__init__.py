@@ -8,6 +8,7 @@ from raysearch.version import __version__ as __version__
 if TYPE_CHECKING:  # for editors and type checkers; a test keeps it the same as `_PUBLIC`
     from raysearch.api import compare as compare
     from raysearch.api import evaluate as evaluate
+    from raysearch.api import follow_up as follow_up
     from raysearch.api import save_bursts as save_bursts
     from raysearch.api import scan_strain as scan_strain
     from raysearch.api import search_sfts as search_sfts
@@ -37,6 +38,7 @@ _PUBLIC = {
     "sweep": "api",
     "compare": "api",
     "search_sfts": "api",
+    "follow_up": "api",
     "train_bursts": "api",
     "save_bursts": "api",
     "scan_strain": "api",

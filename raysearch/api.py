@@ -21,6 +21,7 @@ from raysearch.records.locations import Place
 from raysearch.results import (
     BurstStudyResult,
     ComparisonResult,
+    FollowUpResult,
     ScanResult,
     SearchResult,
     SkyMapResult,
@@ -210,6 +211,31 @@ def search_sfts(
     with _started(where) as started:
         workflow.search(chosen, folder, started)
     return SearchResult(folder)
+
+
+def follow_up(
+    results: Place,
+    *,
+    candidate: int | None = None,
+    sfts: Files | None = None,
+    out: Place | None = None,
+    config: File | None = None,
+    engine: EngineName | None = None,
+    **settings: Any,
+) -> FollowUpResult:
+    """Measure a candidate of the search `results`: its parameters with intervals, and whether it behaves as a star.
+
+    `sfts` are other data, in which its 2F is predicted and measured.
+    """
+    from raysearch.runs import follow_up as job
+    from raysearch.search.follow_up.settings import FollowUpSettings
+
+    named = {"results": locations.locate(results), "candidate": candidate, "sfts": sfts}
+    where, given = split(config, settings, out=out, engine=engine, **named)
+    chosen, folder = FollowUpSettings.parse(given), _output(where, "follow-up")
+    with _started(where) as started:
+        job.follow_up(chosen, folder, started)
+    return FollowUpResult(folder)
 
 
 def train_bursts(

@@ -197,6 +197,21 @@ class SearchResult(Result):
         return workflow.describe(self.folder)
 
 
+class FollowUpResult(Result):
+    """A candidate's parameters and checks."""
+
+    job, summary_file = "follow-up", "follow-up.json"
+    parameters: "DataFrame" = _table("parameters", "A row a parameter: `best`, `median`, and the 90 % interval.")
+    samples: "DataFrame" = _table("samples", "Draws from the posterior.")
+    two_f: "DataFrame" = _table("two_f", "2F against time.")
+    without_doppler: "DataFrame" = _table("without_doppler", "2F with the Doppler shift turned off.")
+
+    def _describe(self) -> str:
+        from raysearch.runs import follow_up
+
+        return follow_up.describe(self.folder)
+
+
 class BurstStudyResult(Result):
     """The burst GAN and its detection networks, trained and tested."""
 

@@ -51,6 +51,7 @@ def made_small(command):
         "skymap": ["--positions", "12", "--injections", "4", "--set", "rho_squared=100"],
         "search": ["--set", "noise_windows=200", "injections=0"],
         "evaluate": [],
+        "follow-up": [],
         "burst": assignments(TINY_BURST) if command[1:2] == ["train"] else [],
     }
     return [*command, *more[command[0]], "--engine", "local", "--no-tracking"] if command[0] in more else command
@@ -63,6 +64,7 @@ def shrink_functions(monkeypatch):
         "train": network,
         "sweep": network | {"trials": 1},
         "sky_map": {"positions": 12, "injections": 4, "rho_squared": 100},
+        "follow_up": {},
         "search_sfts": {"noise_windows": 200, "injections": 0},
     }
 

@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from raysearch.cli import burst, evaluate, search, tables, train
+from raysearch.cli import burst, evaluate, follow_up, search, tables, train
 from raysearch.errors import InputError, RunError, interruptible
 from raysearch.version import __version__
 
@@ -14,7 +14,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("raysearch", description="Train, tune and evaluate gravitational-wave detectors.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (train, evaluate, search, burst, tables):
+    for module in (train, evaluate, search, follow_up, burst, tables):
         module.register(commands)
     return parser
 
