@@ -102,19 +102,22 @@ class Loaded:
         return refinement.Excerpt(self.case, Baseband.of_window(self.case, *self.around(found, self.case.bins)))
 
     def close_look(self, peak: Candidates, threshold: float) -> Candidates:
-        """`peak`, and then the significant peaks that it hid. Each is tested on the data less all the others."""
+        """`peak`, and then the significant peaks that it hid. Each is tested on the data less all the others.
+
+        Their `two_f` becomes the exact one, in the data as they are.
+        """
         band, first_bin = self.around(peak, self.case.bins)
         remains = REMAINS * clustering.loudness(peak)[0]
         others = self.peaks(self._less(peak, band, first_bin), first_bin, max(threshold, remains))
         others = others[others.statistic > max(threshold, remains)]
         found = Candidates.joined([peak.cautioned(np.array([remains > threshold]), Caution.HIDES_OTHERS), others])
         found = found.replace(veto=np.full(len(found), Veto.NONE))
-        rows = [found[[row]] for row in range(len(found))]
-        for row in range(1, len(rows)):
-            rows[row] = self.tested(
-                rows[row], self._less(found[np.arange(len(found)) != row], band, first_bin), first_bin
-            )
-            rows[row] = refinement.measured(rows[row], found.source(row), self.excerpt(peak), self.job.epoch)
+        rows, excerpt = [], self.excerpt(peak)
+        for row in range(len(found)):
+            own = found[[row]]
+            if row > 0:  # the peak has passed these tests
+                own = self.tested(own, self._less(found[np.arange(len(found)) != row], band, first_bin), first_bin)
+            rows.append(refinement.measured(own, found.source(row), excerpt, self.job.epoch))
         found = Candidates.joined(rows)
         if self.job.settings.veto:
             found = self.tests.fit_checked(found, self._less(found.loudest_first(), band, first_bin), first_bin)
