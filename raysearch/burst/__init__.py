@@ -1,1 +1,1 @@
-"""Burst physics: waveform classes, their quality, projection onto detectors, strain conditioning."""
+"""Bursts: waveforms, the GAN and the detection networks of the study, and the scan of strain."""

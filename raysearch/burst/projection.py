@@ -41,20 +41,23 @@ def draw_sky(rng: np.random.Generator, count: int) -> np.ndarray:
     return sky
 
 
-def responses(sky: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Plus antenna responses and delays from the geocentre in s, each [n, 2], for `sky` [n, 3]."""
+def antenna_patterns(sky: np.ndarray, sidereal: float | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Plus and cross responses, and delays from the geocentre in s, each [n, 2], for `sky` [n, 3].
+
+    They are LAL's `ComputeDetAMResponse` and `TimeDelayFromEarthCenter`, for many directions at once. `sidereal` is
+    Greenwich's mean sidereal time in radians, by default that of `GPS`.
+    """
     import lal
 
-    time = lal.LIGOTimeGPS(GPS)
-    sidereal = lal.GreenwichMeanSiderealTime(time)
-    plus, delay = np.empty((2, len(sky), len(DETECTORS)))
-    rows = sky.tolist()
-    for column, name in enumerate(DETECTORS):
-        detector = lal.cached_detector_by_prefix[name]
-        tensor, location = detector.response, detector.location
-        plus[:, column] = [lal.ComputeDetAMResponse(tensor, *row, sidereal)[0] for row in rows]
-        delay[:, column] = [lal.TimeDelayFromEarthCenter(location, *row[:2], time) for row in rows]
-    return plus, delay
+    longitude = sky[:, 0] - (lal.GreenwichMeanSiderealTime(GPS) if sidereal is None else sidereal)
+    sine, cosine = np.sin(sky[:, 1]), np.cos(sky[:, 1])
+    source = np.stack([cosine * np.cos(longitude), cosine * np.sin(longitude), sine], axis=1)
+    west = np.stack([np.sin(longitude), -np.cos(longitude), np.zeros(len(sky))], axis=1)
+    north = np.stack([-sine * np.cos(longitude), -sine * np.sin(longitude), cosine], axis=1)
+    axes = (west + 1j * north) * np.exp(-1j * sky[:, 2:])  # the wave frame's x + i y
+    sites = [lal.cached_detector_by_prefix[name] for name in DETECTORS]
+    response = np.stack([np.sum(axes @ site.response * axes, axis=1) for site in sites], axis=1)
+    return response.real, response.imag, -source @ np.transpose([site.location for site in sites]) / lal.C_SI
 
 
 def project(waveforms: np.ndarray, sky: np.ndarray, snr: np.ndarray) -> np.ndarray:
@@ -62,7 +65,7 @@ def project(waveforms: np.ndarray, sky: np.ndarray, snr: np.ndarray) -> np.ndarr
 
     In white noise of unit variance their optimal network SNR, the root of the sum of squares, is `snr` [n].
     """
-    plus, delay = responses(sky)
+    plus, _, delay = antenna_patterns(sky)
     turn = (-2 * np.pi * delay[:, :, None]).astype(np.float32) * FREQUENCIES.astype(np.float32)
     spectra = scipy.fft.rfft(waveforms.astype(np.float32)) * whitening_filter()
     signals = scipy.fft.irfft(spectra[:, None] * (np.cos(turn) + 1j * np.sin(turn)))

@@ -18,7 +18,7 @@ TEMPLATE_ADVANTAGE = 0.05
 
 
 @dataclass(frozen=True)
-class Fit:
+class ClassFit:
     """Each waveform's best fit within one class; all arrays are [n]."""
 
     overlap: np.ndarray  # for white-noise bursts, the share of energy inside the band and the envelope
@@ -29,7 +29,7 @@ class Fit:
 class ClassQuality:
     """A sample of one class, fitted with that class's family."""
 
-    fit: Fit
+    fit: ClassFit
     whitened_overlap: float  # median, weighted by the design spectrum as a detector sees it
     agreement: float  # share of the sample that no other class fits better
 
@@ -73,7 +73,7 @@ def summarise(quality: Qualities, prior: Qualities) -> dict[str, float]:
     return {name: float(value) for name, value in (parts | {"quality": np.prod([*parts.values()])}).items()}
 
 
-def best_fit(waveforms: np.ndarray, name: str, *, whitened: bool = False) -> Fit:
+def best_fit(waveforms: np.ndarray, name: str, *, whitened: bool = False) -> ClassFit:
     """Fit waveforms [n, 1024] with a grid over the prior of class `name`, at any phase and epoch."""
     waveforms = _unit(whiten(waveforms) if whitened else waveforms).astype(np.float32)
     if name == NOISE_BURST:
@@ -86,10 +86,10 @@ def best_fit(waveforms: np.ndarray, name: str, *, whitened: bool = False) -> Fit
         overlap[row] = overlaps.flat[best[row]]
     template, lag = np.divmod(best, wf.SAMPLES)
     epoch = (0.5 + lag / wf.RATE) % 1
-    return Fit(overlap, {key: values[template] for key, values in grid.items()} | {"epoch": epoch})
+    return ClassFit(overlap, {key: values[template] for key, values in grid.items()} | {"epoch": epoch})
 
 
-def _fit_noise_burst(waveforms: np.ndarray) -> Fit:
+def _fit_noise_burst(waveforms: np.ndarray) -> ClassFit:
     """Parameters from the moments of the energy, of which each waveform has 1."""
     energy = waveforms**2
     epoch = energy @ wf.TIMES
@@ -98,7 +98,7 @@ def _fit_noise_burst(waveforms: np.ndarray) -> Fit:
     share = np.sum(wf.band_pass(waveforms) ** 2, axis=1, where=np.abs(offset) <= ENVELOPE)
     frequency = power @ wf.FREQUENCIES / np.maximum(power.sum(axis=1), 1e-30)
     decay = 2 * np.sqrt(np.sum(energy * offset**2, axis=1))
-    return Fit(share, {"frequency": frequency, "decay": decay, "epoch": epoch})
+    return ClassFit(share, {"frequency": frequency, "decay": decay, "epoch": epoch})
 
 
 @cache

@@ -36,10 +36,19 @@ def register(commands: Any) -> None:
     options.add_job_options(parser, {}, unused=["--engine", "--workers", "--generators"])
 
     parser = options.add_command(actions, "scan", scan)
-    parser.add_argument("run", metavar="RUN")
-    parser.add_argument("--strain", nargs=2, required=True, metavar=("H1_FILE", "L1_FILE"), help="GWOSC HDF5")
-    parser.add_argument("--slides", type=int, help="time slides for the false-alarm rates (100)")
-    options.add_job_options(parser, {}, unused=["--seed", "--engine", "--workers", "--generators"])
+    parser.add_argument("run", metavar="RUN", nargs="?", help="a burst study, whose GAN replaces the analytic classes")
+    parser.add_argument("--strain", metavar="PATH", help="files, folders or patterns of H1 and L1", **options.SEVERAL)
+    parser.add_argument("--channel", help="where a file holds several of one detector", **options.SEVERAL)
+    parser.add_argument("--vetoes", metavar="FILE", help="segment lists of times to leave out", **options.SEVERAL)
+    parser.add_argument("--slides", type=int, help="a number of time slides; by default enough for 100 years")
+    settings = {
+        "background_years": "of time slides, if the data allow so many (100)",
+        "flags": "the quality flags that data must pass ([DATA, BURST_CAT1, BURST_CAT2])",
+        "ranking": "learned, hand-made, or auto, which learns from 30 minutes of data or more",
+        "injections": "of each family, to measure the search (100 to 400)",
+        "events": "most events that get a picture and a sky map (100)",
+    }
+    options.add_job_options(parser, settings, unused=["--generators"])
 
 
 def train(arguments: argparse.Namespace) -> None:

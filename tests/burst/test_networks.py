@@ -1,14 +1,12 @@
-"""The GANs' gradients, the papers' layer tables and the coherent detector."""
+"""The GANs' gradients, the papers' layer tables and the coherent network."""
 
 import keras
 import numpy as np
 import pytest
 
-from raysearch.burst import projection
+from raysearch.burst import classifiers, gans, projection
 from raysearch.burst import waveforms as wf
-from raysearch.models.burst import detectors, gans
-from raysearch.models.burst.settings import GanSettings
-from raysearch.runs.burst.triggers import rank
+from raysearch.burst.settings import GanSettings
 
 
 def output_shapes(network, kind):
@@ -20,7 +18,7 @@ def test_paper_networks_have_the_published_shapes():
     assert output_shapes(gan.generator, keras.layers.Dense) == [(32768,)]
     assert output_shapes(gan.generator, keras.layers.Conv1DTranspose) == [(128, 256), (256, 128), (512, 64), (1024, 1)]
     assert output_shapes(gan.discriminator, keras.layers.Conv1D) == [(512, 64), (256, 128), (128, 256), (64, 512)]
-    assert output_shapes(detectors.paper_network(), keras.layers.Conv1D) == [(512, 8), (256, 8), (128, 8), (64, 8)]
+    assert output_shapes(classifiers.paper_network(), keras.layers.Conv1D) == [(512, 8), (256, 8), (128, 8), (64, 8)]
 
 
 @pytest.mark.parametrize(
@@ -52,17 +50,16 @@ def test_a_loss_term_trains_only_its_own_player(architecture, term, player):
 
 @pytest.fixture(scope="module")
 def bank():
-    bank = detectors.CoherentBank()
+    bank = classifiers.CoherentBank()
     bank.adapt(projection.whiten(wf.draw(np.random.default_rng(1), np.arange(500) % 5)), rounds=3)
     return bank
 
 
-def test_coherent_bank_finds_and_locates_bursts(bank):
+def test_coherent_bank_finds_bursts(bank):
     rng, epochs = np.random.default_rng(2), np.linspace(0.4, 0.6, 100)
     waveforms = wf.sine_gaussian(rng.uniform(70, 250, 100), np.full(100, 0.01), epochs, np.zeros(100))
-    examined = np.array(bank.examine(projection.examples(rng, waveforms, (8, 8))[0]))
-    assert np.mean(examined[::2, 0] > examined[1::2, 0].max()) > 0.9
-    assert np.percentile(np.abs(examined[::2, 3] - epochs), 90) < 0.035  # includes the delay from the geocentre
+    log_odds = np.array(bank(projection.examples(rng, waveforms, (8, 8))[0]))
+    assert np.mean(log_odds[::2] > log_odds[1::2].max()) > 0.9
 
 
 def test_coherent_bank_prefers_a_physical_delay(bank):
@@ -70,14 +67,3 @@ def test_coherent_bank_prefers_a_physical_delay(bank):
     pulse *= 7 / np.linalg.norm(pulse)
     allowed, forbidden = np.array(bank(np.array([np.c_[pulse, -np.roll(pulse, lag)] for lag in (9, 30)], "f")))
     assert allowed > forbidden + 10
-
-
-@pytest.mark.parametrize("detector", [0, 1])
-def test_rank_of_a_glitch_does_not_grow_with_its_loudness(bank, detector):
-    rng = np.random.default_rng(3)
-    glitches = projection.whiten(wf.draw(rng, np.arange(50) % 5))
-    data = rng.standard_normal((50, wf.SAMPLES, 2), np.float32)
-    data[:, :, detector] += 300 * glitches / np.linalg.norm(glitches, axis=1, keepdims=True)
-    examined = np.array(bank.examine(data))
-    assert examined[:, 0].min() > 1000
-    assert rank(examined[:, 0], examined[:, 1:3]).max() < 15

@@ -1,16 +1,14 @@
-"""The figures of the burst study and of scans."""
+"""The figures of the burst study."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from raysearch.burst import published
+from raysearch.burst import published, sets
 from raysearch.burst import waveforms as wf
 from raysearch.formats.folder import Table
 from raysearch.records import report
-from raysearch.runs.burst import data
-from raysearch.runs.burst.triggers import Triggers
 from raysearch.runs.plots import band
 
 GALLERY_COLUMNS = 6
@@ -51,7 +49,7 @@ def coverage(fits: Mapping[str, Any]) -> Any:
 
 
 def training(histories: Mapping[str, Table]) -> Any:
-    """The GAN's measured quality and the detectors' losses by epoch; circles mark the epochs kept."""
+    """The GAN's measured quality and the other networks' losses by epoch; circles mark the epochs kept."""
     figure, (left, right) = report.figure(9, 3.4, 1, 2)
 
     def draw(axes: Any, history: Table, key: str, label: str) -> None:
@@ -59,7 +57,7 @@ def training(histories: Mapping[str, Table]) -> Any:
         axes.plot(history["epoch"][history["best"]], history[key][history["best"]], "o", color=line.get_color())
 
     for name, history in histories.items():
-        if name == data.GAN:
+        if name == sets.GAN:
             for key in ("overlap", "coverage", "agreement", "quality"):
                 draw(left, history, f"val_{key}", key)
         elif "val_loss" in history:
@@ -71,14 +69,14 @@ def training(histories: Mapping[str, Table]) -> Any:
 
 
 def efficiency(result: Mapping[str, Any]) -> Any:
-    """A panel for each test set with every detector's curve; stars are the published points."""
+    """A panel for each test set with every method's curve; stars are the published points."""
     figure, axes = report.figure(9, 6.6, 2, 2, sharex=True, sharey=True)
-    for name, each in zip(data.SETS, axes.flat, strict=True):
+    for name, each in zip(sets.SETS, axes.flat, strict=True):
         colours = {}
-        for detector, measured in result["detectors"].items():
+        for method, measured in result["detectors"].items():
             curve = measured["sets"][name]["curve"]
-            band(each, curve["snr"], curve, "p_det", detector)
-            colours[detector] = each.lines[-1].get_color()
+            band(each, curve["snr"], curve, "p_det", method)
+            colours[method] = each.lines[-1].get_color()
         for (trained, tested), paper in published.CURVES.items():
             if tested == name and result["false_alarm"] == published.FALSE_ALARM:
                 label = f"published, {trained}"
@@ -93,30 +91,4 @@ def efficiency(result: Mapping[str, Any]) -> Any:
     axes[0, 0].legend(fontsize=8)
     figure.supxlabel("Network SNR")
     figure.supylabel(f"p_det (%) at a false-alarm probability of {result['false_alarm']:g}")
-    return figure
-
-
-def triggers(found: Triggers, start: float) -> Any:
-    """The triggers in time, and their rate beside that of the time slides."""
-    figure, (left, right) = report.figure(9, 3.4, 1, 2)
-    left.plot(found.table["time"], found.table["statistic"], "o")
-    left.set(xlabel=f"Time from GPS {start:.0f} (s)", ylabel="Statistic")
-    for statistics, time, style, label in (
-        (found.background[::-1], found.background_time, "-", "time slides"),
-        (found.table["statistic"], found.live_time, "o", "triggers"),
-    ):
-        right.semilogy(statistics, np.arange(1, len(statistics) + 1) / time, style, label=label)
-    right.set(xlabel="Statistic", ylabel="Rate at least this loud (Hz)")
-    right.legend()
-    return figure
-
-
-def loudest(whitened: Sequence[Any], time: float) -> Any:
-    """The whitened series of H1 and L1 within 0.15 s of `time`, in s from their start."""
-    figure, axes = report.figure(9, 3.4, 2, 1, sharex=True)
-    samples = round(time * wf.RATE) + np.arange(-154, 155)
-    for each, series, name in zip(axes, whitened, ("H1", "L1"), strict=True):
-        each.plot(samples / wf.RATE - time, series[samples[0] : samples[-1] + 1], linewidth=0.8)
-        each.set_ylabel(f"{name} (σ)")
-    axes[-1].set_xlabel("Time from the loudest trigger (s)")
     return figure

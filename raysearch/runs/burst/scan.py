@@ -1,123 +1,155 @@
-"""Scanning real H1 and L1 strain for bursts."""
+"""`raysearch burst scan`: shards of strain to an engine, then the ranking, the events and the report."""
 
-import contextlib
-import math
+import copy
+import functools
+import logging
 import tempfile
-import zlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import Field, NonNegativeInt
+import pandas as pd
 
-from raysearch.burst.conditioning import condition
-from raysearch.burst.projection import DETECTORS
-from raysearch.burst.waveforms import RATE
+from raysearch import fingerprints, parallel
+from raysearch.burst import sets
+from raysearch.burst.scan import events, fitting, grid, outcome, ranking, sensitivity, shard, sky
+from raysearch.burst.scan.outcome import ScanOutcome
+from raysearch.burst.scan.plan import FOLDS, ScanPlan, describe_files, make_plan
+from raysearch.burst.scan.settings import ScanSettings
 from raysearch.errors import InputError
-from raysearch.formats.folder import Folder, Table
-from raysearch.formats.strain import Strain, open_strain
+from raysearch.formats.folder import Folder
+from raysearch.models import networks
 from raysearch.records import claims, locations, report
-from raysearch.runs.burst import data, plots, triggers
+from raysearch.records.folder import EVALUATION_FILE, RunFolder
+from raysearch.runs.burst import scan_plots, scan_report
 from raysearch.runs.burst.settings import of_trained
-from raysearch.runs.engine import Engine
-from raysearch.schema import Settings
+from raysearch.runs.engine import Engine, LocalEngine
+
+log = logging.getLogger(__name__)
 
 TRIGGERS_FILE = "triggers.parquet"
-SHOWN = 20  # triggers in the report
+ALWAYS_PORTRAYED = 2  # loudest triggers, even if they are not confident
 
 
-class ScanSettings(Settings):
-    run: str = Field(description="a burst study")
-    strain: tuple[str, str] = Field(description="an H1 and an L1 file")
-    slides: int = Field(100, ge=1, le=2000, description="fewer are used if the data allow no more")
-    seed: NonNegativeInt = Field(0, description="accepted like everywhere else; a scan draws nothing")
+class Portrait(NamedTuple):
+    picture: bytes  # PNG
+    sky_map: bytes  # FITS
+    area: float  # square degrees of the 90 % region
+    waveforms: np.ndarray  # [2, 2048] whitened
+    start: float  # GPS time of their first sample
 
 
-def scan(settings: ScanSettings, out: Folder, engine: Engine) -> Table:
-    """Search two GWOSC files with a run's coherent detector; write triggers.parquet and a report."""
-    run, files = locations.locate(settings.run), settings.strain
-    preset = of_trained(run, data.COHERENT).preset
-    strains = read_pair(files)
-    start, end = max(each.start for each in strains), min(each.end for each in strains)
-    with _on_disk(math.floor((end - start) * RATE)) as whitened:
-        fingerprints = {each.detector: _whiten(each, start, row) for each, row in zip(strains, whitened, strict=True)}
-        try:
-            grid = triggers.usable_windows(whitened)
-        except InputError as error:
-            raise InputError(f"{files[0]} and {files[1]}: {error}") from None
-        inputs = {"model": data.fingerprint(run, data.COHERENT), **fingerprints}
-        bank = data.load_network(run, data.COHERENT).get_layer("bank")
-        with claims.hold(out, claims.Claim("burst scan", settings, inputs, movable=["run", "strain"])) as out:
-            found = triggers.find_triggers(bank, whitened, grid, settings.slides)
-            table = {"gps": start + found.table["time"]} | {k: v for k, v in found.table.items() if k != "time"}
-            metadata = {
-                "gps": "the burst's peak in H1",
-                "far_hz": "an upper limit where louder_in_slides is 0",
-                "live_time_s": f"{found.live_time:.3f}",
-                "background_time_s": f"{found.background_time:.3f}",
-                "preset": preset,
-            }
-            out.write_table(TRIGGERS_FILE, table, metadata)
-            summary = (
-                f"{len(table['gps'])} triggers in {found.live_time:,.1f} s of the {end - start:,.1f} s that the files "
-                f"share, against {found.background_time:,.0f} s of time slides. Detector: {preset} preset."
-            )
-            figures = [
-                plots.triggers(found, start),
-                *(plots.loudest(whitened, t) for t in found.table["time"][:1]),
-            ]
-            sections = [
-                report.Section("Triggers", summary, figures, loudest(table, SHOWN)),
-                report.settings_section(out),
-            ]
-            report.write(out, "Burst scan", sections)
-    return table
+def scan(settings: ScanSettings, folder: Folder, engine: Engine) -> None:
+    """Search the strain, or resume; write the tables, each event's files and the report."""
+    run = locations.locate(settings.run) if settings.run else None
+    plan = make_plan(settings)
+    inputs = {strain.detector: strain.fingerprint() for strain in plan.strains}
+    inputs["vetoes"] = fingerprints.of(plan.vetoes)
+    if run:
+        of_trained(run, sets.GAN)
+        inputs["gan"] = sets.fingerprint(run, sets.GAN)
+    with claims.hold(folder, claims.Claim("burst scan", settings, inputs, movable=["run", "strain", "vetoes"])) as out:
+        if all(map(out.is_current, [report.REPORT_FILE, *(name for name in out.record()["files"] if "/" not in name)])):
+            return
+        if run:
+            examples = fitting.generated_examples(sets.load_network(run, sets.GAN), settings.seed)
+        else:
+            examples = fitting.analytic_examples(settings.seed)
+        scanner = shard.prepare(plan, examples, settings.seed)
+        log.info(
+            "Scanning %s in %d shard(s); results go to %s", describe_files(plan.strains), len(plan.shards), out.location
+        )
+        with engine.pool(functools.partial(copy.deepcopy, scanner), gpu=False) as pool:
+            found = shard.ShardTables.join(parallel.stored_map(pool, shard.scan_shard, plan.shards, out.shards))
+            if not found.times["background"].sum():
+                out.delete_folder(out.shards.folder.name)
+                raise InputError(
+                    f"{describe_files(plan.strains)}: only {found.times['live'].sum():.1f} s remain in both detectors "
+                    "once gaps, vetoes and filter edges are skipped; time slides need over a second"
+                )
+            hand_made = outcome.conclude(plan, found, ranking.hand_made)
+            learned = _learn(plan, found, hand_made, settings.seed, out) if plan.learns else None
+            result = learned or hand_made
+            shown = result.triggers["confident"] | (result.triggers.index < ALWAYS_PORTRAYED)
+            portrayed = result.triggers[shown][: settings.events]
+            portraits = list(pool.map(_portray, portrayed.to_dict("records")))
+        _write(out, found.times, result, hand_made, portraits)
 
 
 def describe(folder: Folder) -> str:
-    table = folder.read_table(TRIGGERS_FILE)
-    return f"{report.text_table(loudest(table, 5))}\n{len(table['gps'])} triggers: {folder.location}/{TRIGGERS_FILE}"
+    triggers = pd.DataFrame(folder.read_table(TRIGGERS_FILE))
+    lines = [report.text_table(scan_report.trigger_table(triggers[:5]))]
+    if folder.has(EVALUATION_FILE):
+        lines.append(scan_report.headline(folder.read_json(EVALUATION_FILE)))
+    return "\n".join([*lines, f"{len(triggers)} triggers: {folder.location}/{TRIGGERS_FILE}"])
 
 
-@contextlib.contextmanager
-def _on_disk(samples: int) -> Iterator[list[Any]]:
-    """A float32 series for each detector, in a temporary file: time slides come back to any part of them."""
-    import h5py
-
-    with tempfile.TemporaryDirectory(prefix="raysearch-") as scratch, h5py.File(f"{scratch}/series.h5", "w") as file:
-        yield [file.create_dataset(name, samples, np.float32) for name in DETECTORS]
-
-
-def _whiten(strain: Strain, start: float, series: Any) -> str:
-    """Fill `series` from GPS time `start`, and return the data's fingerprint."""
-    filled = checksum = 0
-    for chunk in condition(strain, start, len(series)):
-        series[filled : filled + len(chunk)] = chunk
-        filled, checksum = filled + len(chunk), zlib.crc32(chunk.data, checksum)
-    return f"GPS {strain.start:.0f} to {strain.end:.0f}, {checksum:08x}"
+def _learn(
+    plan: ScanPlan, found: shard.ShardTables, hand_made: ScanOutcome, seed: int, out: RunFolder
+) -> ScanOutcome | None:
+    tasks = list(outcome.ranking_tasks(found, hand_made, seed))
+    if len(tasks) < FOLDS:
+        log.warning("The time slides hold too few pairs to learn from, so the ranking is the hand-made one")
+        return None
+    log.info("Learning the ranking")
+    trained = {}
+    for fold, task in enumerate(tasks):
+        out.train(task, LocalEngine().train, f"ranking-{fold}")  # it takes less time than Ray needs to start a trainer
+        trained[fold] = networks.load(out / f"ranking-{fold}", jit_compile=False)
+    return outcome.conclude(plan, found, functools.partial(outcome.cross_validated, trained))
 
 
-def read_pair(files: Sequence[str]) -> list[Strain]:
-    """H1's and L1's strain, from two files in either order that overlap in time."""
-    first, second = strains = [open_strain(path) for path in files]
-    if first.detector == second.detector:
-        raise InputError(f"{files[0]} and {files[1]} both come from {first.detector}: give one H1 and one L1 file")
-    for path, strain in zip(files, strains, strict=True):
-        if strain.detector not in DETECTORS:
-            raise InputError(f"{path} comes from {strain.detector}, but the detector is trained for H1 and L1")
-        if strain.rate % RATE:
-            raise InputError(f"{path} is sampled at {strain.rate} Hz, but a multiple of {RATE} Hz is needed")
-    if min(first.end, second.end) <= max(first.start, second.start):
-        spans = [f"{path} (GPS {s.start:.0f} to {s.end:.0f})" for path, s in zip(files, strains, strict=True)]
-        raise InputError(f"{spans[0]} and {spans[1]} do not overlap in time")
-    return sorted(strains, key=lambda strain: strain.detector)
+def _portray(scanner: shard.Scanner, trigger: dict[str, Any]) -> Portrait:
+    import healpy
+
+    found = shard.reconstruct_again(scanner, trigger["cell_gps"], trigger["detector"])
+    probability = events.sky_map(found, 0)
+    with tempfile.TemporaryDirectory() as scratch:
+        path, header = Path(scratch, "sky.fits"), [("GPS", trigger["gps"])]
+        healpy.write_map(path, probability, coord="C", column_names=["PROB"], dtype=np.float32, extra_header=header)
+        fits = path.read_bytes()
+    picture = report.png(scan_plots.event(found, trigger, probability), dpi=110)
+    return Portrait(picture, fits, sky.area(probability, 0.9), grid.samples(found.waveforms[0]), found.start[0])
 
 
-def loudest(table: Table, count: int) -> dict[str, list[str]]:
-    """The first triggers as text."""
-    rates = zip(table["far_hz"][:count], table["louder_in_slides"], strict=False)
-    return {
-        "GPS": [f"{gps:.3f}" for gps in table["gps"][:count]],
-        "Statistic": [f"{statistic:.1f}" for statistic in table["statistic"][:count]],
-        "False alarms (Hz)": [f"{'' if louder else 'below '}{rate:.2g}" for rate, louder in rates],
+def _write(
+    out: RunFolder, times: pd.DataFrame, result: ScanOutcome, hand_made: ScanOutcome, portraits: list[Portrait]
+) -> None:
+    areas = pd.Series([portrait.area for portrait in portraits], dtype=float)
+    triggers = result.triggers[outcome.TRIGGER_COLUMNS].assign(sky_area_deg2=areas)
+    efficiency = sensitivity.table(result.injected, result.background, hand_made.injected, hand_made.background)
+    summary = {
+        "live_time_s": result.live_time,
+        "vetoed_time_s": times["vetoed"].sum(),
+        "background_time_s": result.background.time,
+        "ranking": "hand-made" if result is hand_made else "learned",
+        "triggers": len(triggers),
+        "confident_events": int(triggers["confident"].sum()),
+        "set_aside": len(result.vetoed),
     }
+    metadata = {
+        "gps": "the burst's peak in H1",
+        "far_hz": "an upper limit where louder_in_slides is 0",
+        **{key: f"{summary[key]:.3f}" for key in ("live_time_s", "background_time_s")},
+    }
+    out.write_table(TRIGGERS_FILE, dict(triggers), metadata)
+    background = result.background
+    tables = {
+        "vetoed": dict(result.vetoed),
+        "injections": dict(result.injected),
+        "efficiency": dict(efficiency),
+        "background": {"statistic": background.statistics, "far_hz": background.counts / background.time},
+        "waveforms": {
+            "gps": triggers["gps"][: len(portraits)],
+            "start": [portrait.start for portrait in portraits],
+            "H1": [portrait.waveforms[0] for portrait in portraits],
+            "L1": [portrait.waveforms[1] for portrait in portraits],
+        },
+    }
+    for name, columns in tables.items():
+        out.write_table(f"{name}.parquet", columns)
+    for gps, portrait in zip(triggers["gps"], portraits, strict=False):
+        out.write_bytes(f"event-{gps:.3f}.png", portrait.picture)
+        out.write_bytes(f"event-{gps:.3f}.fits", portrait.sky_map)
+    out.write_json(EVALUATION_FILE, summary)
+    scan_report.write(out, summary, result, efficiency, [portrait.picture for portrait in portraits])

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from raysearch import parallel
-from raysearch.burst import published
+from raysearch.burst import evaluation, interpolation, published, sets, tasks
+from raysearch.burst.settings import BurstSettings
 from raysearch.formats.folder import Folder, Table, join_tables
 from raysearch.records import claims, report
 from raysearch.records.folder import EVALUATION_FILE, RunFolder
-from raysearch.runs.burst import data, evaluation, generation, plots, tasks
-from raysearch.runs.burst.settings import BurstSettings
+from raysearch.runs.burst import plots
 from raysearch.runs.engine import Engine
 from raysearch.training.loop import HISTORY_FILE
 
@@ -21,19 +21,19 @@ QUALITY_FILE = "quality.json"
 
 
 def train(settings: BurstSettings, folder: Folder, engine: Engine) -> dict[str, Any]:
-    """Train the GAN and the four detectors, test them and report. Returns what evaluation.json holds."""
+    """Train the GAN and the four detection networks, test them and report. Returns what evaluation.json holds."""
     run = str(folder)
     stages = {
-        data.GAN: tasks.GanTask(settings),
-        data.COHERENT: tasks.CoherentTask(settings, run),
-        **{name: tasks.CnnTask(settings, run, mixing) for mixing, name in data.CNNS.items()},
+        sets.GAN: tasks.GanTask(settings),
+        sets.COHERENT: tasks.CoherentTask(settings, run),
+        **{name: tasks.CnnTask(settings, run, mixing) for mixing, name in sets.CNNS.items()},
     }
     with claims.hold(folder, claims.Claim("burst train", settings)) as out:
         for number, (name, task) in enumerate(stages.items(), 1):
             log.info("Network %d of %d: %s", number, len(stages), name)
-            stage = out if name == data.GAN else out.depending_on(data.fingerprint(out, data.GAN))
+            stage = out if name == sets.GAN else out.depending_on(sets.fingerprint(out, sets.GAN))
             stage.train(task, engine.train, name)
-        tested = out.depending_on([data.fingerprint(out, name) for name in stages])
+        tested = out.depending_on([sets.fingerprint(out, name) for name in stages])
         if not all(map(tested.is_current, (EVALUATION_FILE, report.REPORT_FILE))):
             log.info("Testing")
             _test(settings, tested, engine, {name: (out / name).read_table(HISTORY_FILE) for name in stages})
@@ -50,20 +50,20 @@ def headline(result: Mapping[str, Any]) -> str:
         f"{level} % at SNR {_snr(result, f'snr{level}')} on {result[f'snr{level}_set']} waveforms" for level in (50, 90)
     ]
     return (
-        f"On its worst test set the coherent detector reaches {' and '.join(levels)}, at a false-alarm "
+        f"On its worst test set the coherent network reaches {' and '.join(levels)}, at a false-alarm "
         f"probability of {result['false_alarm']:g} ({result['preset']} preset; 95 % intervals)."
     )
 
 
 def efficiency_table(result: Mapping[str, Any]) -> dict[str, list[Any]]:
     rows = []
-    for detector, measured in result["detectors"].items():
+    for method, measured in result["detectors"].items():
         for name, fields in measured["sets"].items():
-            paper = published.CURVES.get((detector.removeprefix("cnn-"), name))
+            paper = published.CURVES.get((method.removeprefix("cnn-"), name))
             comparable = paper and result["false_alarm"] == published.FALSE_ALARM
             rows.append(
                 {
-                    "Detector": detector,
+                    "Method": method,
                     "Tested on": name,
                     "SNR at 50 %": _snr(fields, "snr50"),
                     "SNR at 90 %": _snr(fields, "snr90"),
@@ -94,12 +94,12 @@ def quality_table(result: Mapping[str, Any]) -> dict[str, list[Any]]:
 
 
 def _test(settings: BurstSettings, folder: RunFolder, engine: Engine, histories: Mapping[str, Table]) -> None:
-    with engine.pool(functools.partial(evaluation.Scorer, str(folder), settings.seed)) as pool:
+    with engine.pool(functools.partial(evaluation.DetectionScorer, str(folder), settings.seed)) as pool:
         if not folder.is_current(QUALITY_FILE):
             folder.write_json(QUALITY_FILE, next(pool.map(evaluation.measure_gan, [settings.quality.test])))
         shards = evaluation.shards(settings)
         scores = join_tables(list(parallel.stored_map(pool, evaluation.score_shard, shards, folder.shards)))
-        samples = dict(zip(generation.MODES, pool.map(_sample, generation.MODES), strict=True))
+        samples = dict(zip(interpolation.MODES, pool.map(_sample, interpolation.MODES), strict=True))
     quality, detectors = folder.read_json(QUALITY_FILE), evaluation.reduce(scores, settings.false_alarm)
     result = {
         "preset": settings.preset,
@@ -109,7 +109,7 @@ def _test(settings: BurstSettings, folder: RunFolder, engine: Engine, histories:
     result |= {"gan": quality["summary"], "detectors": detectors}
     folder.write_json(EVALUATION_FILE, result)
 
-    mixed = join_tables([samples[mixing] for mixing in data.CNNS])
+    mixed = join_tables([samples[mixing] for mixing in sets.CNNS])
     sections = [
         report.Section("Detection", headline(result), [plots.efficiency(result)], efficiency_table(result)),
         report.Section(
@@ -129,9 +129,9 @@ def _test(settings: BurstSettings, folder: RunFolder, engine: Engine, histories:
     report.write(folder, f"Bursts, {settings.preset} preset", sections)
 
 
-def _sample(scorer: evaluation.Scorer, mode: generation.Mode) -> Table:
-    settings = generation.GenerationSettings(mode=mode, count=plots.GALLERY_COLUMNS, seed=scorer.seed)
-    return generation.sample(data.shared_gan(scorer.run), settings)
+def _sample(scorer: evaluation.DetectionScorer, mode: interpolation.Mode) -> Table:
+    settings = interpolation.GenerationSettings(mode=mode, count=plots.GALLERY_COLUMNS, seed=scorer.seed)
+    return interpolation.sample(sets.shared_gan(scorer.run), settings)
 
 
 def _snr(fields: Mapping[str, Any], key: str) -> str:

@@ -1,6 +1,5 @@
 """Networks that map whitened H1 and L1 data [n, 1024, 2] to the log odds of a burst [n, 1]."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -51,20 +50,13 @@ def coherent_network() -> keras.Model:
     return keras.Sequential([keras.Input((SAMPLES, 2)), CoherentBank(name="bank")])
 
 
-def compiled(method: Callable[[Tensor], Tensor], outputs: int) -> keras.Model:
-    """A method of a `CoherentBank`, which gives [n, outputs], as a compiled model."""
-    model = keras.Sequential([keras.Input((SAMPLES, 2)), layers.Lambda(method, output_shape=(outputs,))])
-    model.compile(optimizer=None, jit_compile=True)
-    return model
-
-
 @keras.saving.register_keras_serializable("raysearch")
 class CoherentBank(layers.Layer):
     """A trainable Bayes factor for bursts that come from a mixture of Gaussian components of low rank.
 
     The outputs of a component's filters in the two detectors form a 2 x 2 matrix of powers and cross power,
     whose larger eigenvalue is the energy at the best ratio of antenna responses. The result is a log-sum-exp
-    over time, delay and component. A cheap incoherent survey picks the stretch of time that is worth it.
+    over time, delay and component. A cheap incoherent survey picks the span of time that is worth it.
     """
 
     def __init__(self, **kwargs: Any) -> None:
@@ -114,38 +106,7 @@ class CoherentBank(layers.Layer):
         self.bias.assign(bias)
 
     def call(self, data: Tensor) -> Tensor:
-        _, first, second = self._zoom(data)
-        return _log_sum_exp(self._coherent(first, second))[:, None]
-
-    def loudness(self, data: Tensor) -> Tensor:
-        """Rough log odds [n, 2] of a burst in each detector, from that detector's data only; cheap."""
-        return ops.max(self._survey(data) + self.bias, axis=(2, 3))
-
-    def examine(self, data: Tensor) -> Tensor:
-        """[n, 4]: log odds of a burst in both detectors, in H1 alone and in L1 alone; its peak's time in s.
-
-        All three sum over the same trials, so the first exceeds the second only by what L1 contributes.
-        """
-        start, first, second = self._zoom(data)
-        cells = self._coherent(first, second)
-        alone = [_log_sum_exp(self._log_odds(self._product(each, each), 0)) for each in (first, second)]
-        time = (ops.cast(start, "float32") + self._peak(cells, first, second)) / RATE
-        return ops.stack([_log_sum_exp(cells), *alone, time], axis=1)
-
-    def _peak(self, cells: Tensor, *detectors: list[Tensor]) -> Tensor:
-        """[n] sample, counted from the stretch's first, where the best trial's estimate of the waveform peaks."""
-        components = cells.shape[3]
-        best = ops.argmax(ops.reshape(cells, (-1, ZOOM * DELAYS * components)), axis=1)
-        step, delay, component = best // (DELAYS * components), best // components % DELAYS, best % components
-        filters = ops.take(self.filters, component, axis=2)
-        energy = 0
-        for outputs in detectors:
-            delays = outputs[0].shape[2]
-            index = ((step * delays + delay % delays) * components + component)[:, None]
-            picked = [ops.take_along_axis(ops.reshape(y, (-1, ZOOM * delays * components)), index, 1) for y in outputs]
-            energy += ops.square(ops.einsum("nr,rtn->nt", ops.concatenate(picked, axis=1), filters))
-        weight = ops.softmax(2 * ops.log(energy + 1e-12), axis=1)  # a mean, since the highest cycle is chance
-        return STRIDE * ops.cast(step, "float32") + ops.sum(weight * np.arange(TAPS, dtype=np.float32), axis=1)
+        return ops.logsumexp(self._coherent(*self._zoom(data)), axis=(1, 2, 3))[:, None]
 
     def _survey(self, data: Tensor) -> Tensor:
         """Each detector's weighted energy [n, 2, times, components] at every trial time."""
@@ -153,8 +114,8 @@ class CoherentBank(layers.Layer):
         outputs = self._filter(ops.reshape(series, (-1, series.shape[2])), STRIDE)
         return ops.reshape(self._product(outputs, outputs), (-1, 2, STEPS, self.bias.shape[0]))
 
-    def _zoom(self, data: Tensor) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-        """The first sample [n] of the most promising stretch, and the filters' outputs there in H1 and in L1.
+    def _zoom(self, data: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """The filters' outputs in H1 and in L1 around the most promising time.
 
         Outputs are a list, by rank, of [n, times, delays, components]; H1's have one delay.
         """
@@ -169,7 +130,7 @@ class CoherentBank(layers.Layer):
 
         delayed = STRIDE * np.arange(ZOOM)[:, None] + np.arange(DELAYS)
         first = [each[:, :, None] for each in outputs(0, 0, STRIDE)]
-        return start, first, [ops.take(each, delayed, axis=1) for each in outputs(1, MAX_DELAY, 1)]
+        return first, [ops.take(each, delayed, axis=1) for each in outputs(1, MAX_DELAY, 1)]
 
     def _filter(self, series: Tensor, stride: int) -> list[Tensor]:
         """The filters' outputs [n, times, components], by rank, for `series` [n, samples]."""
@@ -181,15 +142,9 @@ class CoherentBank(layers.Layer):
         power1, power2, cross = (self._product(*pair) for pair in ((first, first), (second, second), (first, second)))
         mean = (power1 + power2) / 2
         energy = mean + ops.sqrt(ops.square((power1 - power2) / 2) + ops.square(cross) + 1e-6)
-        return self._log_odds(energy, cross / (mean + 0.5))
-
-    def _log_odds(self, energy: Tensor, correlation: Tensor) -> Tensor:
+        correlation = cross / (mean + 0.5)
         return energy + self.alignment * correlation + self.bias + self.delay_bias
 
     def _product(self, first: list[Tensor], second: list[Tensor]) -> Tensor:
         gains = ops.unstack(ops.exp(self.log_gain))
         return sum(gain * one * other for gain, one, other in zip(gains, first, second, strict=True))
-
-
-def _log_sum_exp(cells: Tensor) -> Tensor:
-    return ops.logsumexp(cells, axis=(1, 2, 3))

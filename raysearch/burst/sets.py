@@ -10,9 +10,9 @@ import numpy as np
 from raysearch import streams
 from raysearch.burst import projection
 from raysearch.burst import waveforms as wf
+from raysearch.burst.settings import BLOCK
 from raysearch.formats.folder import Folder
 from raysearch.models import networks
-from raysearch.runs.burst.settings import BLOCK
 
 GAN = "gan"  # subfolders of a run
 COHERENT = "coherent"
@@ -25,7 +25,7 @@ SETS: tuple[SetName, ...] = (*wf.MIXINGS, "analytic")
 def load_network(run: Folder, name: str) -> Any:
     """The trained network in a run's subfolder `name`."""
     networks.import_keras()
-    from raysearch.models.burst import detectors, gans  # noqa: F401  (registers their layers)
+    from raysearch.burst import classifiers, gans  # noqa: F401  (registers their layers)
 
     return networks.load(run / name, jit_compile=name == COHERENT or "auto")
 
@@ -37,7 +37,7 @@ def fingerprint(run: Folder, name: str) -> str:
 
 def sample_gan(gan: Any, rng: np.random.Generator, classes: np.ndarray) -> np.ndarray:
     """Waveforms [n, 1024] from random latent values and class vectors [n, 5]."""
-    from raysearch.models.burst.gans import synthesise
+    from raysearch.burst.gans import synthesise
 
     return synthesise(gan, streams.normal(rng, (len(classes), gan.settings.latent)), classes)
 

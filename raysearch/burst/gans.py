@@ -11,8 +11,8 @@ import keras
 import numpy as np
 from keras import layers, ops
 
+from raysearch.burst.settings import GanSettings
 from raysearch.burst.waveforms import CLASSES, EPOCH, FREQUENCIES, RATE, SAMPLES, TIMES, scale_to_peak
-from raysearch.models.burst.settings import GanSettings
 
 Tensor = Any
 BATCH = 500

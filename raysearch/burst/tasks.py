@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from raysearch import streams
-from raysearch.burst import projection, quality
+from raysearch.burst import projection, quality, sets
 from raysearch.burst import waveforms as wf
-from raysearch.runs.burst import data
-from raysearch.runs.burst.settings import BLOCK, BurstSettings
+from raysearch.burst.settings import BLOCK, BurstSettings
 from raysearch.training.task import Batch, Fetch, Source, Task
 
 WAVEFORM_BYTES = 4 * wf.SAMPLES  # also those of a half-precision example
@@ -30,7 +29,7 @@ class GanTask(Task):
 
     def bank_blocks(self) -> Sequence[Callable[[], np.ndarray]]:
         centred = self.settings.gan.architecture == "dense"
-        return [data.AnalyticBlock(self.seed, i, centred) for i in range(self.settings.waveforms // BLOCK)]
+        return [sets.AnalyticBlock(self.seed, i, centred) for i in range(self.settings.waveforms // BLOCK)]
 
     def memory_bytes(self) -> int:
         return self.settings.waveforms * WAVEFORM_BYTES
@@ -49,7 +48,7 @@ class GanTask(Task):
         return batch
 
     def build(self) -> Any:
-        from raysearch.models.burst import gans
+        from raysearch.burst import gans
 
         gan = gans.build_gan(self.settings.gan)
         if isinstance(gan, gans.DenseGan):
@@ -57,7 +56,7 @@ class GanTask(Task):
         return gan
 
     def compile(self, model: Any, optimizer: Any) -> None:
-        from raysearch.models.burst.gans import compile_gan
+        from raysearch.burst.gans import compile_gan
 
         compile_gan(model, optimizer)
 
@@ -67,7 +66,7 @@ class GanTask(Task):
 
 
 class CnnTask(Task):
-    """The paper's detector, on a fixed set of noisy examples that every epoch sees again."""
+    """The paper's network, on a fixed set of noisy examples that every epoch sees again."""
 
     def __init__(self, settings: BurstSettings, run: str, mixing: wf.Mixing) -> None:
         self.run, self.mixing, self.seed, self.counts = run, mixing, settings.seed, settings.examples
@@ -95,13 +94,13 @@ class CnnTask(Task):
         return batch
 
     def build(self) -> Any:
-        from raysearch.models.burst.detectors import paper_network
+        from raysearch.burst.classifiers import paper_network
 
         return paper_network()
 
 
 class CoherentTask(Task):
-    """The coherent detector, on waveforms of all three sets with a fresh sky, SNR and noise every time."""
+    """The coherent network, on waveforms of all three sets with a fresh sky, SNR and noise every time."""
 
     def __init__(self, settings: BurstSettings, run: str) -> None:
         self.settings, self.run = settings, run
@@ -111,7 +110,7 @@ class CoherentTask(Task):
     def bank_blocks(self) -> Sequence[Callable[[], np.ndarray]]:
         """Training waveforms, then one block of each set for validation."""
         return [
-            data.WaveformBlock(self.run, self.seed, mixing, f"coherent-{split}", index)
+            sets.WaveformBlock(self.run, self.seed, mixing, f"coherent-{split}", index)
             for split, count in (("train", self.settings.coherent_waveforms), ("validation", BLOCK))
             for index in range(count // BLOCK)
             for mixing in wf.MIXINGS
@@ -135,7 +134,7 @@ class CoherentTask(Task):
         return batch
 
     def build(self) -> Any:
-        from raysearch.models.burst.detectors import coherent_network
+        from raysearch.burst.classifiers import coherent_network
 
         network = coherent_network()
         blocks = self.bank_blocks()[: -len(wf.MIXINGS)][: ADAPTING_BLOCKS * len(wf.MIXINGS)]
@@ -150,14 +149,14 @@ class CoherentTask(Task):
 
 def assess_gan(gan: Any, seed: int, split: str, per_class: int) -> tuple[quality.Qualities, quality.Qualities]:
     """The quality of the GAN's waveforms, and that of as many draws from the priors."""
-    labels = data.cycling_labels(per_class * len(wf.CLASSES))
-    generated = data.sample_gan(gan, streams.generator(seed, f"quality/{split}/gan"), wf.one_hot(labels))
+    labels = sets.cycling_labels(per_class * len(wf.CLASSES))
+    generated = sets.sample_gan(gan, streams.generator(seed, f"quality/{split}/gan"), wf.one_hot(labels))
     return quality.assess(generated, labels), _assess_prior(seed, split, len(labels))
 
 
 @lru_cache(maxsize=2)
 def _assess_prior(seed: int, split: str, count: int) -> quality.Qualities:
-    labels = data.cycling_labels(count)
+    labels = sets.cycling_labels(count)
     return quality.assess(wf.draw(streams.generator(seed, f"quality/{split}/prior"), labels), labels)
 
 
@@ -172,7 +171,7 @@ class _StoredExamples:
     index: int
 
     def __call__(self) -> np.ndarray:
-        return data.example_block(self.run, self.seed, self.mixing, self.split, self.index)[0].astype(np.float16)
+        return sets.example_block(self.run, self.seed, self.mixing, self.split, self.index)[0].astype(np.float16)
 
 
 def _take(blocks: Sequence[np.ndarray], rows: np.ndarray) -> np.ndarray:

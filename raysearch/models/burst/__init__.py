@@ -1,1 +1,0 @@
-"""Networks of the burst study: conditional GANs and detectors."""
