@@ -283,15 +283,22 @@ def scan_strain(
     strain: Files | None = None,
     *,
     run: Place | None = None,
+    vetoes: Files | None = None,
+    channel: str | Sequence[str] | None = None,
     out: Place | None = None,
     config: File | None = None,
     engine: EngineName | None = None,
     **settings: Any,
 ) -> ScanResult:
-    """Search H1 and L1 strain for bursts, with the coherent network of the burst study `run`."""
+    """Search H1 and L1 strain for bursts: triggers with false-alarm rates, waveforms and sky maps.
+
+    `strain` are files, folders or patterns, and `vetoes` segment lists of times to leave out. `channel` chooses where
+    a file holds several. The templates are fitted to the analytic classes, or to the GAN of the burst study `run`.
+    """
     from raysearch.runs.burst import scan
 
-    where, given = split(config, settings, out=out, engine=engine, strain=strain, run=run)
+    named = {"strain": strain, "run": run, "vetoes": vetoes, "channel": channel}
+    where, given = split(config, settings, out=out, engine=engine, **named)
     chosen, folder = scan.ScanSettings.parse(given), _output(where, "burst-scan")
     with _started(where) as started:
         scan.scan(chosen, folder, started)

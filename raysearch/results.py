@@ -42,6 +42,7 @@ class Result:
 
     job: ClassVar[str]
     summary_file: ClassVar[str | None] = None
+    last_file: ClassVar[str] = report.REPORT_FILE  # which the job writes as it ends
 
     def __init__(self, folder: Folder) -> None:
         self.folder = Folder(folder)
@@ -90,11 +91,15 @@ class Result:
         frame.attrs = {key.decode(): value.decode() for key, value in (table.schema.metadata or {}).items()}
         return frame
 
+    @property
+    def _can_be_described(self) -> bool:
+        return self.folder.has(self.last_file)
+
     def _describe(self) -> str:
         raise NotImplementedError
 
     def __str__(self) -> str:
-        if self.summary_file and not self.folder.has(self.summary_file) and not isinstance(self, TrainingResult):
+        if not self._can_be_described:
             return f"`raysearch {self.job}` has not finished in {self.folder.location}: repeat it to resume it."
         where = [f"Report: {self.folder.location}/{report.REPORT_FILE}"] if self.folder.has(report.REPORT_FILE) else []
         return "\n".join([self._describe(), *where])
@@ -136,6 +141,10 @@ class TrainingResult(Result):
         from raysearch.runs import trained
 
         return trained.load(self.folder)
+
+    @property
+    def _can_be_described(self) -> bool:
+        return True  # by its epochs, if it is unfinished
 
     def _describe(self) -> str:
         from raysearch.runs import workflows
@@ -226,7 +235,7 @@ class BurstStudyResult(Result):
 class WaveformsResult(Result):
     """Waveforms from a burst GAN."""
 
-    job = "burst generate"
+    job, last_file = "burst generate", "waveforms.png"
     waveforms: "DataFrame" = _table("waveforms", "`group`, `class_vector`, `latent` and `waveform`.")
 
     @property
@@ -241,8 +250,13 @@ class WaveformsResult(Result):
 class ScanResult(Result):
     """A scan of strain for bursts."""
 
-    job = "burst scan"
+    job, summary_file = "burst scan", EVALUATION_FILE
     triggers: "DataFrame" = _table("triggers", "A row a trigger, loudest first, with its false-alarm rate.")
+    vetoed: "DataFrame" = _table("vetoed", "Loud triggers that were vetoed or gated.")
+    efficiency: "DataFrame" = _table("efficiency", "hrss and SNR at 50 and 90 % for each family of injections.")
+    injections: "DataFrame" = _table("injections", "Each injection, and how it was ranked.")
+    background: "DataFrame" = _table("background", "The false-alarm rate against the statistic, from time slides.")
+    waveforms: "DataFrame" = _table("waveforms", "Each event's reconstructed, whitened waveform in H1 and L1.")
 
     def _describe(self) -> str:
         from raysearch.runs.burst import scan

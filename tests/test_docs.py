@@ -6,7 +6,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-import numpy as np
+import burst_files
 import pytest
 from support import (
     BIN,
@@ -24,7 +24,6 @@ from support import (
 
 import raysearch
 from raysearch import api
-from raysearch.burst import simulation
 from raysearch.cli.main import main
 from raysearch.formats import yaml_files
 from raysearch.formats.folder import Folder
@@ -44,6 +43,7 @@ NARROW = {"model": {"width": 1 / 32, "stem_width": 1 / 8}, "validation": TINY["v
 def made_small(command):
     """The command on two days of data, with few steps and samples, in this process."""
     command = [re.sub(r"^allsky-\d+$", "allsky-20-short", word) for word in command]
+    action = "".join(command[1:2])
     network = FEW_STEPS | ({} if {"compact", "cascade"} & set(command) else NARROW)
     more = {
         "train": assignments(network),
@@ -52,7 +52,7 @@ def made_small(command):
         "search": ["--set", "noise_windows=200", "injections=0"],
         "evaluate": [],
         "follow-up": [],
-        "burst": assignments(TINY_BURST) if command[1:2] == ["train"] else [],
+        "burst": {"train": assignments(TINY_BURST), "scan": ["--set", "injections=0", "events=0"]}.get(action, []),
     }
     return [*command, *more[command[0]], "--engine", "local", "--no-tracking"] if command[0] in more else command
 
@@ -83,8 +83,9 @@ def provide(page, text, request):
         shutil.copytree(request.getfixturevalue("tiny_run"), "runs/first")
     if "runs/bursts" in text:  # made by the same command, which then only checks that it is complete
         shutil.copytree(request.getfixturevalue("burst_run"), "runs/bursts")
-        for name, whitened in zip(("H1", "L1"), np.random.default_rng(0).normal(size=(2, 16 * 1024)), strict=True):
-            write_strain(f"{name}.hdf5", simulation.coloured(name, 1_200_000_000, 4096, whitened))
+    if "H1.hdf5" in text:
+        for strain in burst_files.noise(16):
+            write_strain(f"{strain.detector}.hdf5", strain)
     if "data/*.sft" in text:
         files = request.getfixturevalue("files")
         Path("data").symlink_to(files.make(files.signal(freq=100.5, h0=3e-24), fmin=99.8, Band=1.4).folder)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from benchmarks import burst_scan
+from benchmarks import burst_data
 from benchmarks.search import START, make_fake_data
 from benchmarks.speed.timing import in_process
 
@@ -45,5 +45,5 @@ def sfts(days: int) -> str:
 def strain(span: int) -> list[Path]:
     if not (folder := Path(f"strain-{span}")).exists():
         folder.mkdir()
-        burst_scan.simulate(folder, 4096, span)
+        burst_data.design_noise(folder, span)
     return sorted(folder.iterdir())

@@ -31,7 +31,7 @@ def _commands(large: bool) -> dict[str, list[Any]]:
         "search": ["--sfts", inputs.sfts(2), "--band", f"50:{50 + size / 10}"],
         "burst train": [*inputs.SMALL_BURST_STUDY, *burst_steps],
         "burst generate": [bursts, "--count", 200 * size**2],
-        "burst scan": [bursts, "--strain", *inputs.strain(2048 * size)],
+        "burst scan": ["--strain", *inputs.strain(2048 * size)],
     }
 
 

@@ -24,9 +24,7 @@ def tenfold() -> Iterator[Row]:
         "A sky map of 1,000 positions": [[*skymap, count] for count in (100, 1000)],
         "A search of 2 Hz": [["search", "--sfts", inputs.sfts(2), "--band", band] for band in ("50:50.2", "50:52")],
         "Training with a bank of 40,960": [[*train, f"bank_size={size}"] for size in (4096, 40960)],
-        "A scan of 20,480 s of strain": [
-            ["burst", "scan", inputs.burst_run(), "--strain", *inputs.strain(span)] for span in (2048, 20480)
-        ],
+        "A scan of 20,480 s of strain": [["burst", "scan", "--strain", *inputs.strain(span)] for span in (2048, 20480)],
     }
     for label, commands in sizes.items():
         usual, large = (

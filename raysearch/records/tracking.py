@@ -42,6 +42,9 @@ _ARTIFACTS = (
     "candidates.parquet",
     "upper_limits.parquet",
     "triggers.parquet",
+    "vetoed.parquet",
+    "efficiency.parquet",
+    "parameters.parquet",
     "search.json",
     "evaluation.json",
 )
