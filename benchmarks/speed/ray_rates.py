@@ -18,7 +18,7 @@ from benchmarks.speed.generation import draw
 from benchmarks.speed.timing import BIN, USERS_ENVIRONMENT, Row, cpu_seconds, in_turns, seconds
 from raysearch.cluster import session
 from raysearch.cluster.actors import ActorPool
-from raysearch.cluster.capacity import Layout
+from raysearch.cluster.capacity import TrainerLayout
 from raysearch.cluster.engine import RayEngine
 from raysearch.cluster.training import block_store, fit
 from raysearch.formats.folder import Folder
@@ -78,7 +78,7 @@ def training() -> Iterator[Row]:
         for transport in TRANSPORTS:
             local = last_epoch(LocalEngine().train, "float32")
             in_memory = (1 - local["wait_fraction"]) / local["examples_per_second"]
-            ray = last_epoch(functools.partial(fit, layout=Layout(1, 1, 0, 1, 1), store=store), transport)
+            ray = last_epoch(functools.partial(fit, layout=TrainerLayout(1, 1, 0, 1, 1), store=store), transport)
             label = f"An example through Ray Train, sent as `{transport}`; the trainer waits {ray['wait_fraction']:.1%}"
             yield Row(label, 1 / ray["examples_per_second"], "the same steps on data in memory", in_memory)
 

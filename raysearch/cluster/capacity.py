@@ -26,7 +26,7 @@ class Nodes:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TrainerLayout:
     """`workers` trainers, each with `cpus` and `gpus`, and the generators that feed each."""
 
     workers: int
@@ -80,13 +80,13 @@ class Capacity:
 
     def evaluators(self, workers: int | None, gpu: bool) -> int | None:
         """The most workers of a pool, which have one core and, if `gpu`, one GPU each."""
-        self._check(Layout(workers or 1, 1, int(gpu)), "evaluators")
+        self._check(TrainerLayout(workers or 1, 1, int(gpu)), "evaluators")
         return workers or self.most(1, int(gpu))
 
-    def for_training(self, workers: int | None, generators: int | None, gpu: bool, trainings: int = 1) -> Layout:
+    def for_training(self, workers: int | None, generators: int | None, gpu: bool, trainings: int = 1) -> TrainerLayout:
         """The layout of each of so many trainings, of which as many as fit go on at once."""
         workers, nodes = workers or 1, self._usable(gpu)
-        self._check(Layout(workers, 1, int(gpu)), "trainers")
+        self._check(TrainerLayout(workers, 1, int(gpu)), "trainers")
         trainers = workers * max(1, min(trainings, places(nodes, 1, int(gpu)) // workers))
         if gpu:
             cpus, generators = 1, generators or GENERATORS_PER_GPU
@@ -104,7 +104,7 @@ class Capacity:
                 f"{trainers} trainers x {generators} generators = {trainers * generators} actors is more "
                 f"than 2 for each of the cluster's {self.cpus} CPUs: lower --generators or --workers"
             )
-        return Layout(workers, cpus, int(gpu), generators, int(own_cores))
+        return TrainerLayout(workers, cpus, int(gpu), generators, int(own_cores))
 
     def _usable(self, gpu: int) -> tuple[Nodes, ...]:
         """CPU work may use GPU nodes that run, but it starts none where other nodes can be started."""
@@ -113,7 +113,7 @@ class Capacity:
             return self.known
         return max(cheap, self.running, key=lambda kinds: places(kinds, 1, 0))
 
-    def _check(self, layout: Layout, role: str) -> None:
+    def _check(self, layout: TrainerLayout, role: str) -> None:
         count = layout.workers
         if self.limits is not None and places(self.limits, layout.cpus, layout.gpus) < count:
             raise InputError(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from raysearch import imports, parallel
 from raysearch.cluster import session
-from raysearch.cluster.capacity import Capacity, Layout
+from raysearch.cluster.capacity import Capacity, TrainerLayout
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 from raysearch.models.networks import MODEL_FILE
@@ -110,7 +110,7 @@ class RayEngine(contextlib.ExitStack):
 
         waiting.wait_for_node(lambda: self.capacity.cpus, resources, purpose, seconds)
 
-    def _layout(self, task: Task, trainings: int = 1) -> Layout:
+    def _layout(self, task: Task, trainings: int = 1) -> TrainerLayout:
         """The layout of one of so many trainings, unless the task can never run on it."""
         task.training.passes(self.workers or 1)
         if (self.workers or 1) > 1 and os.environ.get("KERAS_BACKEND", "tensorflow") != "tensorflow":

@@ -17,7 +17,7 @@ from ray.util.placement_group import PlacementGroup
 
 from raysearch.cluster import session
 from raysearch.cluster.actors import ActorPool, limit_threads
-from raysearch.cluster.capacity import Layout
+from raysearch.cluster.capacity import TrainerLayout
 from raysearch.errors import InputError, RunError
 from raysearch.formats.folder import Folder
 from raysearch.training import loop
@@ -59,7 +59,7 @@ def block_store() -> Iterator[Any]:
         ray.kill(store)
 
 
-def fit(task: Task, folder: Folder, layout: Layout, store: Any, callbacks: Sequence[Any] = ()) -> None:
+def fit(task: Task, folder: Folder, layout: TrainerLayout, store: Any, callbacks: Sequence[Any] = ()) -> None:
     """Run the loop to its end, restarting from the last checkpoint if a worker is lost."""
     store.blocks.remote(task)  # builds while the trainer starts
     release(folder)
@@ -135,7 +135,7 @@ def _tensorflow_config() -> Any:
     return QuietConfig()
 
 
-def _on_worker(task: Task, folder: Folder, layout: Layout, store: Any) -> None:
+def _on_worker(task: Task, folder: Folder, layout: TrainerLayout, store: Any) -> None:
     if not folder.has(_NOTE_FILE):
         raise RunError(f"a worker cannot see {folder.location}: use storage that all nodes share")
     if folder.read_json(_NOTE_FILE):
@@ -157,7 +157,7 @@ def _on_worker(task: Task, folder: Folder, layout: Layout, store: Any) -> None:
         generators.close()
 
 
-def _join_group(layout: Layout) -> loop.Worker:
+def _join_group(layout: TrainerLayout) -> loop.Worker:
     if layout.workers == 1:
         return loop.Worker(report=ray.train.report)
     from ray.train.collective import broadcast_from_rank_zero

@@ -17,7 +17,7 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
 from raysearch.cluster import session, training, waiting
-from raysearch.cluster.capacity import Capacity, Layout, places
+from raysearch.cluster.capacity import Capacity, TrainerLayout, places
 from raysearch.training.loop import STOP_FILE
 from raysearch.training.task import Task
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from raysearch.runs.sweep.search import Search, Trial
 
 
-def tune(search: "Search", layout_of: Callable[[Task], Layout]) -> None:
+def tune(search: "Search", layout_of: Callable[[Task], TrainerLayout]) -> None:
     """Run the search's trials, as many at a time as the running nodes hold."""
     if not (first := search.next_trial(layout_of)):
         return
@@ -98,7 +98,7 @@ class _Proposals(Searcher):
     A trial that waited in Ray would hold several processes, and would have been proposed from fewer results.
     """
 
-    def __init__(self, search: "Search", first: "Trial", layout_of: Callable[[Task], Layout]) -> None:
+    def __init__(self, search: "Search", first: "Trial", layout_of: Callable[[Task], TrainerLayout]) -> None:
         super().__init__(first.task.monitor, "max" if first.task.maximise else "min")
         self._search, self._layout_of = search, layout_of
         self.layout = layout_of(first.task)  # the latest trial's, which stands for those to come

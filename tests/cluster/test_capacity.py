@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support import ROOT
 
 from raysearch.cluster import waiting
-from raysearch.cluster.capacity import Capacity, Layout, Nodes, from_launch_config
+from raysearch.cluster.capacity import Capacity, Nodes, TrainerLayout, from_launch_config
 from raysearch.cluster.engine import RayEngine
 from raysearch.errors import InputError
 from raysearch.formats import yaml_files
@@ -19,7 +19,9 @@ LAPTOP = Capacity((Nodes(1, 2),), (Nodes(1, 2),))
 
 
 def test_gpus_that_the_autoscaler_can_start_count():
-    assert IDLE.for_training(64, None, True) == Layout(workers=64, cpus=1, gpus=1, generators=4, generator_cpus=1)
+    assert IDLE.for_training(64, None, True) == TrainerLayout(
+        workers=64, cpus=1, gpus=1, generators=4, generator_cpus=1
+    )
     assert IDLE.evaluators(None, gpu=True) == 64
     with pytest.raises(InputError, match="65 GPUs, but the cluster has at most 1280 CPUs and 64 GPUs"):
         IDLE.for_training(65, None, True)
@@ -43,7 +45,9 @@ def test_without_known_limits_nothing_is_refused_and_the_device_can_be_named(mon
     unseen = Capacity((HEAD,), None)
     assert from_launch_config({}) is None
     assert unseen.evaluators(None, gpu=False) is None
-    assert unseen.for_training(16, None, True) == Layout(workers=16, cpus=1, gpus=1, generators=4, generator_cpus=1)
+    assert unseen.for_training(16, None, True) == TrainerLayout(
+        workers=16, cpus=1, gpus=1, generators=4, generator_cpus=1
+    )
     monkeypatch.setenv("RAYSEARCH_DEVICE", "GPU")
     assert RayEngine().has_gpu()
     monkeypatch.setenv("RAYSEARCH_DEVICE", "a100")
@@ -66,7 +70,9 @@ def test_a_waiting_job_speaks_every_minute_and_at_once_if_no_node_could_hold_it(
 
 
 def test_generators_share_a_laptops_cores():
-    assert LAPTOP.for_training(None, None, False) == Layout(workers=1, cpus=2, gpus=0, generators=1, generator_cpus=0)
+    assert LAPTOP.for_training(None, None, False) == TrainerLayout(
+        workers=1, cpus=2, gpus=0, generators=1, generator_cpus=0
+    )
     with pytest.raises(InputError, match="3 CPUs and 0 GPUs, but the cluster has at most 2 CPUs"):
         LAPTOP.for_training(3, None, False)
 
