@@ -103,21 +103,23 @@ def test_a_poor_stretch_does_not_drag_a_candidate_off_its_peak(files):
     assert files.lals_two_f(best) == pytest.approx(best.two_f, rel=0.05)
 
 
-@pytest.mark.parametrize("shared", [False, True])
-def test_a_line_that_wanders_in_both_detectors_is_vetoed(files, shared):
+@pytest.mark.parametrize(("amplitude", "walks"), [(1e-24, (2, 2)), (4e-25, (6, 7))], ids=["shared", "each its own"])
+def test_a_line_that_wanders_in_both_detectors_is_vetoed(files, amplitude, walks):
+    """With these walks, a part of the line passes every test that compares the detectors."""
+
     def with_line(seed):
         def added(values, file):
             seconds = np.arange(0, DAY, 10.0)
             steps = streams.generator(seed, "wandering").normal(size=len(seconds))
             offset = np.cumsum(steps) * 1e-5  # Hz; a random walk of about a mHz a day
-            wave = 1e-24 * np.exp(2j * np.pi * 10 * np.cumsum(offset + 0.05)).reshape(len(values), -1)
+            wave = amplitude * np.exp(2j * np.pi * 10 * np.cumsum(offset + 0.05)).reshape(len(values), -1)
             first = round(50 * file.duration) - file.bins.start
             values[:, first : first + wave.shape[1]] += np.fft.fft(wave) * 10
             return values
 
         return added
 
-    files.make().edit(with_line(0), "H1").edit(with_line(0 if shared else 1), "L1")
+    files.make().edit(with_line(walks[0]), "H1").edit(with_line(walks[1]), "L1")
     out = files.command("--band", "50.03:50.07")
     assert significant(out).empty
     assert table(out, "vetoed").track_low[0] == pytest.approx(50.05, abs=0.003)
