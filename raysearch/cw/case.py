@@ -21,7 +21,6 @@ MAX_WINDOW_VALUES = 2**25
 
 DetectorName = Annotated[Literal["H1", "L1", "V1"], BeforeValidator(lambda name: str(name).strip().upper())]
 Frequency = Annotated[float, Field(ge=1, le=5000)]
-Declination = Annotated[float, Field(ge=-math.pi / 2, le=math.pi / 2)]
 Weights = Annotated[tuple[tuple[NonNegativeFloat, PositiveFloat, NonNegativeFloat], ...], Field(min_length=1)]
 
 
@@ -120,10 +119,7 @@ class Case(Settings):
 
     def spin_down_ranges(self, freq: Any) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
         """The (low, high) of f1dot and of f2dot for signals at `freq`, a number or an array."""
-        if self.age is None:
-            return self.f1dot, self.f2dot
-        age = self.age * YEAR
-        return (-freq / age, 0.0), (0.0, 5 * freq / age**2)
+        return source.ranges_at_age(freq, self.age) if self.age else (self.f1dot, self.f2dot)
 
     def signal_width(self, segments: int = 1) -> float:
         """The most bins that a signal of the prior sweeps during `segments` adjacent segments."""

@@ -6,7 +6,6 @@ import numpy as np
 
 Interval = tuple[float, float, float]
 """Start and end in seconds after the observation's start, and the amplitude weight between them."""
-Stretch = Interval
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,11 @@
 import numpy as np
 
 from raysearch import streams
-from raysearch.cw import tracks
+from raysearch.cw import source, tracks
 from raysearch.cw.case import Case
 from raysearch.cw.catalogue import get_case
 from raysearch.cw.source import Params
+from raysearch.errors import InputError
 
 EDGE_BINS = 4  # kept free on each side of a signal, where the window has room
 
@@ -16,6 +17,8 @@ def draw_signals(case: str | Case, n: int, seed: int = 0, **fixed: np.ndarray | 
 
     No training or evaluation draws from this stream.
     """
+    if unknown := set(fixed) - {*source.SPIN, *source.SKY, *source.ORBIT, "cosi", "psi", "phi0", "depth"}:
+        raise InputError(f"draw_signals cannot fix {', '.join(sorted(unknown))}")
     return draw(get_case(case), streams.generator(seed, "draw_signals"), n, **fixed)
 
 

@@ -73,6 +73,15 @@ class Pulsar:
         return next((self.lines[key].split()[0] for key in _NAMES if key in self.lines), "the pulsar")
 
     @property
+    def freq(self) -> float:
+        """The wave's, in Hz, at the file's own epoch."""
+        return HARMONIC * self._number("F0")
+
+    @property
+    def has_orbit(self) -> bool:
+        return "BINARY" in self.lines
+
+    @property
     def distance(self) -> float | None:
         """In kpc, if the file has it."""
         return self._number("DIST") or None
@@ -151,7 +160,7 @@ class Pulsar:
 
         kept = self._matching(_NUMERIC + "|RAJ|DECJ|SINI|PX|KIN|KOM|MTOT|DR|DTHETA|A0|B0")
         lines = {key: " ".join(self.lines[key].split()[:3]) for key in kept}
-        if "BINARY" in self.lines:
+        if self.has_orbit:
             lines |= {"BINARY": BINARY_MODELS[self.lines["BINARY"]], "PB": repr(self._period / 86400)}
         params = par_files.to_lal(lines)
         if self._ecliptic:
@@ -212,7 +221,7 @@ class Pulsar:
         moving = middle - (self._value("POSEPOCH") or self._value("PEPOCH"))
         params["delta"] = self._value("DECJ") + moving * self._value("PMDEC")
         params["alpha"] = self._value("RAJ") + moving * self._value("PMRA") / math.cos(params["delta"])
-        if "BINARY" in self.lines:
+        if self.has_orbit:
             turning = self._value("OMDOT") / math.tau * (not self._value("TASC"))
             period = 1 / (1 / self._period + turning)  # from node to node
             node = self._value("TASC") or self._value("T0") - self._value("OM") / math.tau * period

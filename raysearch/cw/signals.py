@@ -100,10 +100,15 @@ def strips(case: Case, params: Params) -> Strips:
     return Strips(values, offsets)
 
 
-def rho_squared(case: Case, params: Params) -> np.ndarray:
+def rho_squared(case: str | Case, params: Mapping[str, Any]) -> np.ndarray:
     """Each signal's whole power, which is the non-centrality of 2F at its true parameters."""
-    amplitude = _amplitude(params)
-    return np.einsum("ni,ij,nj->n", amplitude.conj(), tensor_products(case.observation), amplitude).real
+    needed = (*source.SKY, "cosi", "psi", "phi0", "depth")
+    if missing := [key for key in needed if key not in params]:
+        raise InputError(f"params lacks {', '.join(missing)}")
+    amplitude = _amplitude(
+        dict(zip(needed, np.broadcast_arrays(*(np.atleast_1d(params[key]) for key in needed)), strict=True))
+    )
+    return np.einsum("ni,ij,nj->n", amplitude.conj(), tensor_products(get_case(case).observation), amplitude).real
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from raysearch.cw import geometry
+from raysearch.cw.constants import YEAR
 from raysearch.cw.geometry import Geometry
 from raysearch.errors import InputError
 
@@ -51,6 +52,15 @@ def orbit_delay(asini: Any, period: Any, since_node: Any) -> Any:
     angle, speed = math.tau * since_node / period, math.tau * asini / period
     sin, cos = np.sin(angle), np.cos(angle)
     return asini * sin * (1 - speed * cos + speed**2 * (1 - 1.5 * sin**2))
+
+
+def ranges_at_age(freq: Any, years: float) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
+    """The (low, high) of f1dot and f2dot for a star of this age (Wette et al. 2008, CQG 25, 235011).
+
+    They are those of Joshi & Prix 2024: the fastest spin-down is for a braking index of 2, and f2dot allows one of 5.
+    """
+    age = years * YEAR
+    return (-freq / age, 0.0), (0.0, 5 * freq / age**2)
 
 
 def has_orbit(params: Mapping[str, Any]) -> bool:

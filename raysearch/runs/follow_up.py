@@ -1,5 +1,6 @@
 """A follow-up, from a search's folder to files. What can be refused is refused before anything is written."""
 
+import contextlib
 import functools
 import logging
 import math
@@ -99,8 +100,10 @@ def _subject(
 
     other = opened(settings.model_dump(), "other") if settings.sfts else []
     try:
-        seen = opened(searched, "searched")
-        spectra = {name: lists.read_spectrum(path) for name, path in searched["spectra"].items()}
+        directory = Path(facts.get("directory", "."))  # from which the search's relative paths count
+        with contextlib.chdir(directory if directory.is_dir() else "."):
+            seen = opened(searched, "searched")
+            spectra = {name: lists.read_spectrum(path) for name, path in searched["spectra"].items()}
     except InputError as error:
         seen = analysis.between(
             [each for each in other if each.detector in facts["sfts"]], facts["start"], facts["end"]

@@ -8,7 +8,7 @@ import numpy as np
 from raysearch.cw.constants import DAY
 from raysearch.formats.folder import Table
 from raysearch.records import report
-from raysearch.search.follow_up.estimation import LEVEL, Estimate
+from raysearch.search.follow_up.estimation import LEVEL, SourceEstimate
 from raysearch.search.follow_up.steadiness import Window
 
 UNITS = {"freq": "Hz", "f1dot": "Hz/s", "f2dot": "Hz/s²", "alpha": "rad", "delta": "rad", "asini": "light-s"}
@@ -19,7 +19,7 @@ _SYMBOLS |= {"psi": r"\psi", "phi0": r"\phi_0"}
 _COLOURS = {"H1": "#d62728", "L1": "#1f77b4", "V1": "#9467bd", "all": "black"}
 
 
-def corner(estimate: Estimate) -> Any:
+def corner(estimate: SourceEstimate) -> Any:
     import corner
     from matplotlib.figure import Figure
 

@@ -39,6 +39,7 @@ def write(out: Folder, result: FollowUp, row: Mapping[str, Any], search_epoch: f
         "two_f": estimate.steady.two_f(),
         "best_fit": estimate.best_fit,
         "converged": estimate.posterior.converged,
+        "has_aliases": result.has_aliases,
         "limited_by_range": [key for key, ends in estimate.ranges.items() if np.isfinite(ends).all()],
         "transient": window
         and {"start": epoch + window.start, "duration": window.end - window.start, "two_f": estimate.fitted.two_f()},
@@ -88,6 +89,8 @@ def statements(facts: Mapping[str, Any]) -> list[str]:
         )
     if facts["limited_by_range"]:
         lines.append(f"The search's range, and not only the data, limits {', '.join(facts['limited_by_range'])}.")
+    if facts["has_aliases"]:
+        lines.append("Other peaks nearby fit about as well, and the intervals hold only this one.")
     if not facts["converged"]:
         lines.append("The chains did not converge, so the intervals are rough.")
     if transient := facts["transient"]:

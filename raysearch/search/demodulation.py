@@ -85,9 +85,8 @@ class TrackData:
     ) -> Demodulated:
         """The data for one template, with amplitudes in strain. The state of `pool` is `by_label(self, ...)`."""
         block = fstatistic.block_duration(params, self.observation.span)
-        sampled = geometry.sample(
-            self.observation, (np.arange(math.ceil(self.observation.span / block - 1e-6)) + 0.5) * block
-        )
+        count = math.ceil(self.observation.span / block - 1e-6)
+        sampled = geometry.sample(self.observation, (np.arange(count) + 0.5) * block)
         cycles = (source.phase if doppler else source.phase_without_doppler)(sampled, params)[0]
         pieces = self._pieces(params, doppler, block, np.gradient(cycles, block, axis=1))
         pool = pool or parallel.LocalPool(lambda: by_label(self))
@@ -104,14 +103,13 @@ class TrackData:
 
     def read(self, piece: Piece) -> Table:
         """The `values` and `gain` of `Demodulated`, flat over [detector, block]."""
-        margin = max(conversion.margin(each, conversion.LEAKAGE_BINS) for each in self.sets)
-        low, sweep = piece.band[0] - margin, piece.band[1] - piece.band[0]
-        length = scipy.fft.next_fast_len(math.ceil((sweep + 2 * margin) * piece.block))
+        low, sweep = piece.band[0] - self._margin, piece.band[1] - piece.band[0]
+        length = scipy.fft.next_fast_len(math.ceil((sweep + 2 * self._margin) * piece.block))
         interval, samples = piece.block / length, length * len(piece.blocks)
         # GPS times are good to 0.2 µs only, so the first sample's is rounded before anything is counted from it.
         start = self.observation.start + piece.blocks.start * piece.block + interval / 2
         values, weight = (np.zeros((len(self.sets), samples), kind) for kind in (np.complex64, np.float32))
-        floors = [np.ones(2)] * len(self.sets)
+        floors = [np.ones(2)] * len(self.sets)  # each detector's factor on a signal, across the band
         for row, sfts in enumerate(self.sets):
             rng = streams.generator(0, "track/beyond the files", row, piece.blocks.start)
             known = self.spectra.get(sfts.detector)
@@ -119,23 +117,24 @@ class TrackData:
                 values[row], weight[row], floors[row] = found.values, conversion.UNIT / np.sqrt(found.sn), found.gain
         data = Baseband(self.observation, values, interval, low, weight, start - self.observation.start)
         blocks = fstatistic.demodulate(data, piece.params, piece.block, piece.phase)
-        place = (
-            (source.frequency(blocks.sampled, piece.params)[0] - low) * interval
-            if piece.doppler
-            else blocks.gain * 0 + 0.5
-        )
-        along = [np.interp(own, np.linspace(0, 1, len(floor)), floor) for own, floor in zip(place, floors, strict=True)]
-        gain = blocks.gain * along / conversion.UNIT
+        seen = source.frequency(blocks.sampled, piece.params)[0] if piece.doppler else piece.params["freq"]
+        gain = blocks.gain / conversion.UNIT
+        for own, freq, floor in zip(gain, np.broadcast_to(seen, gain.shape), floors, strict=True):
+            own *= np.interp(freq, np.linspace(low, low + 1 / interval, len(floor)), floor)
         return {"real": blocks.values.real.ravel(), "imaginary": blocks.values.imag.ravel(), "gain": gain.ravel()}
+
+    @property
+    def _margin(self) -> float:
+        """Hz kept on either side of the track, for what a signal leaks at the gaps."""
+        return max(conversion.margin(each, conversion.LEAKAGE_BINS) for each in self.sets)
 
     def _pieces(self, params: Source, doppler: bool, block: float, freq: np.ndarray) -> list[Piece]:
         """Equal pieces that cover the blocks, in which the detectors see `freq` [detector, block]."""
         count, total = math.ceil(self.observation.span / PIECE), freq.shape[1]
-        margin = max(conversion.margin(each, conversion.LEAKAGE_BINS) for each in self.sets)
         while True:
             parts = parallel.ranges(total, math.ceil(total / count))
             bands = [(float(freq[:, part].min()), float(freq[:, part].max())) for part in parts]
-            widest = max(high - low for low, high in bands) + 2 * margin
+            widest = max(high - low for low, high in bands) + 2 * self._margin
             if widest * block * len(parts[0]) <= PIECE_SAMPLES or count >= total:
                 return [Piece(self.label, params, doppler, block, *each) for each in zip(parts, bands, strict=True)]
             count *= 2

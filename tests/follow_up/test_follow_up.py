@@ -84,6 +84,7 @@ def test_a_star_is_measured_drawn_and_written_for_lal(files, tmp_path):
     assert_holds(out, STAR, ["freq", "f1dot", "alpha", "delta"])
     assert facts["two_f"] == pytest.approx(lal_two_f(files, out), rel=0.03)
     assert (facts["converged"], facts["transient"], facts["without_doppler"]["is_line"]) == (True, None, False)
+    assert not facts["has_aliases"]
     growth = out.read_table("two_f.parquet")
     assert set(growth["detector"]) == {"H1", "L1", "all"}
     assert np.mean(np.abs(growth["two_f"] - growth["expected"]) < growth["high"] - growth["low"]) > 0.98
@@ -134,6 +135,12 @@ def test_a_transient_gets_its_times_and_its_own_amplitude(files):
     assert_holds(out, star, ["freq", "f1dot", "alpha", "delta"])
     assert facts["transient"]["two_f"] == pytest.approx(facts["two_f"] * 5, rel=0.3)
     assert b"transientTau" in out.read_bytes("candidate.injection")
+
+
+def test_the_aliases_of_a_long_gap_are_pointed_out(files):
+    times = np.concatenate([np.arange(0, 86400, 1800), np.arange(9 * 86400, 10 * 86400, 1800)])
+    out, _ = followed(searched(files.make(STAR, times=[times, times]), STAR))
+    assert "Other peaks" in follow_up.describe(out)
 
 
 def test_a_line_is_louder_without_the_doppler_shift(files):

@@ -11,8 +11,8 @@ from raysearch import streams
 from raysearch.cw.case import Case
 from raysearch.cw.constants import DAY
 from raysearch.models import banks
-from raysearch.models.compact.layout import Layout
-from raysearch.models.compact.patches import ERRORS, Stretches, draw_points
+from raysearch.models.compact.layout import NetworkLayout
+from raysearch.models.compact.patches import ERRORS, StretchModel, draw_points
 
 if TYPE_CHECKING:
     from raysearch.models.compact.settings import CompactSettings
@@ -35,8 +35,8 @@ KERNEL_SIZE = 3.0  # the layers ignore a kernel's scale: it only sets how fast t
 
 @dataclass(frozen=True)
 class CompactDesign:
-    layout: Layout
-    stretches: Stretches
+    layout: NetworkLayout
+    stretches: StretchModel
     centres: np.ndarray  # [filter, 11]
     members: list[np.ndarray]  # the points [n, 11] nearest to each centre, with track errors
     head_centres: np.ndarray  # [filter, head filter, 11]
@@ -45,7 +45,7 @@ class CompactDesign:
 
 class _Cover(NamedTuple):
     power_needed: float  # in proportion to the rho² of a signal that attention keeps half the time
-    stretches: Stretches
+    stretches: StretchModel
     centres: np.ndarray
     taps: int
 
@@ -56,7 +56,7 @@ def design(settings: "CompactSettings", case: Case) -> CompactDesign:
     rng = streams.generator(0, "train/compact-design")
     points = draw_points(case, rng, POINTS_A_TEMPLATE * settings.filters * settings.head_filters)
     some = points[: 4 * POINTS_A_TEMPLATE * settings.filters]
-    options = [_cover(Stretches(case, length), some, settings, rng) for length in stretch_lengths(settings, case)]
+    options = [_cover(StretchModel(case, length), some, settings, rng) for length in stretch_lengths(settings, case)]
     affordable = [option for option in options if option.taps <= MAX_TAPS] or options[-1:]
     _, stretches, centres, taps = min(affordable, key=lambda option: option.power_needed)
     taps = min(taps, 2 * MAX_TAPS + 1)
@@ -78,7 +78,7 @@ def design(settings: "CompactSettings", case: Case) -> CompactDesign:
     def scaled(taps: int) -> int:
         return int(taps * settings.kernel_scale) | 1
 
-    layout = Layout(
+    layout = NetworkLayout(
         segments=case.segments,
         detectors=len(case.detectors),
         stretch_segments=stretches.segments,
@@ -134,7 +134,9 @@ def block_bins(settings: "CompactSettings", case: Case, stretch_segments: float)
     return min(whole, key=lambda bins: abs(math.log(bins / wanted)))
 
 
-def _cover(stretches: Stretches, points: np.ndarray, settings: "CompactSettings", rng: np.random.Generator) -> _Cover:
+def _cover(
+    stretches: StretchModel, points: np.ndarray, settings: "CompactSettings", rng: np.random.Generator
+) -> _Cover:
     """Cut the prior into patches. Longer stretches sum less noise, but their filters catch less signal."""
     from scipy.special import chdtri
 
@@ -151,7 +153,7 @@ def _cover(stretches: Stretches, points: np.ndarray, settings: "CompactSettings"
     return _Cover(handicap * (chdtri(freedom, KEPT_SHARE) - freedom) / caught, stretches, centres, taps)
 
 
-def _fan(stretches: Stretches, offsets: np.ndarray, settings: "CompactSettings") -> tuple[int, float]:
+def _fan(stretches: StretchModel, offsets: np.ndarray, settings: "CompactSettings") -> tuple[int, float]:
     """How many slopes cover the signals at `offsets` from their filters, and their step in bins a stretch."""
     reach = np.quantile(abs(stretches.slope(offsets)), SLOPE_COVERAGE)
     step = settings.slope_step / stretches.count
@@ -160,7 +162,7 @@ def _fan(stretches: Stretches, offsets: np.ndarray, settings: "CompactSettings")
 
 
 def _longest_coherence(
-    stretches: Stretches, offsets: np.ndarray, settings: "CompactSettings", rng: np.random.Generator
+    stretches: StretchModel, offsets: np.ndarray, settings: "CompactSettings", rng: np.random.Generator
 ) -> tuple[int, np.ndarray]:
     """The fewest groups of stretches whose phases a codebook covers well enough, and that codebook."""
     for groups in sorted({math.ceil(stretches.count / length) for length in range(1, stretches.count + 1)}):
@@ -180,7 +182,7 @@ def _templates(
 
 
 def _principal_filters(
-    stretches: Stretches, members: np.ndarray, centre: np.ndarray, taps: int
+    stretches: StretchModel, members: np.ndarray, centre: np.ndarray, taps: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The two filters [stretch, detector x tap, 2] that catch most of a patch, and their shares of power."""
     members = members[:SIGNALS_A_FILTER].copy()

@@ -12,7 +12,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from raysearch.models.compact.layout import HEAD_OVERSAMPLING, SCAN_OVERSAMPLING, Layout, tap_offsets
+from raysearch.models.compact.layout import HEAD_OVERSAMPLING, SCAN_OVERSAMPLING, NetworkLayout, tap_offsets
 
 Tensor = Any
 FINE_STEP = HEAD_OVERSAMPLING // SCAN_OVERSAMPLING
@@ -26,7 +26,7 @@ class KeptTracks(NamedTuple):
     slope: Tensor  # index into the fan
 
 
-def stretch_spectra(windows: Tensor, layout: Layout) -> Tensor:
+def stretch_spectra(windows: Tensor, layout: NetworkLayout) -> Tensor:
     """Oversampled spectrum of each stretch, with the noise variance of the input.
 
     Takes [batch, segment, bin, detector x part], and returns [batch, stretch, frequency, part x detector].
@@ -81,7 +81,7 @@ class TrackLayer(keras.Layer):
     [filter, stretch], each filter's own track in samples of the scanned spectrum.
     """
 
-    def __init__(self, layout: Layout, **kwargs: Any) -> None:
+    def __init__(self, layout: NetworkLayout, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.layout = layout
         rows = (layout.filters, layout.stretches)
@@ -158,7 +158,7 @@ class CoherentHead(keras.Layer):
     total and the linearly polarised power.
     """
 
-    def __init__(self, layout: Layout, **kwargs: Any) -> None:
+    def __init__(self, layout: NetworkLayout, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.layout = layout
         inputs = layout.detectors * layout.head_taps

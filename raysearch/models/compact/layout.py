@@ -14,7 +14,7 @@ SCAN_OVERSAMPLING = 2  # samples a bin in the spectrum that the track layer scan
 HEAD_OVERSAMPLING = 4  # and in the spectrum that the head reads
 
 
-class Layout(Settings):
+class NetworkLayout(Settings):
     """Everything that fixes the shapes of the network's weights and activations."""
 
     segments: int

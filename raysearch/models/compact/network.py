@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from raysearch.models.compact.layers import CoherentHead, Tensor, TrackLayer, read_tracks, stretch_spectra
-from raysearch.models.compact.layout import HEAD_OVERSAMPLING, SCAN_OVERSAMPLING, Layout
+from raysearch.models.compact.layout import HEAD_OVERSAMPLING, SCAN_OVERSAMPLING, NetworkLayout
 
 BIAS_RATE = 10  # the biases have much further to move than any other weight
 NOISE_LOGIT = -1.5  # about where training leaves a typical crop of noise
@@ -30,7 +30,7 @@ class CompactNetwork(keras.Model):
     layer the gradient that hard attention withholds.
     """
 
-    def __init__(self, layout: Layout, **kwargs: Any) -> None:
+    def __init__(self, layout: NetworkLayout, **kwargs: Any) -> None:
         super().__init__(dtype="float32", **kwargs)  # mixed precision would blur frequencies and phases
         self.layout = layout
         self.scan = TrackLayer(layout, name="scan", dtype="float32")
@@ -90,4 +90,4 @@ class CompactNetwork(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(Layout.parse(config["layout"]), name=config["name"])
+        return cls(NetworkLayout.parse(config["layout"]), name=config["name"])

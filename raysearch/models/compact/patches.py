@@ -26,7 +26,7 @@ def draw_points(case: Case, rng: np.random.Generator, n: int) -> np.ndarray:
     return np.column_stack([phase, np.zeros((n, 2)), geometry.unit_vector(params["alpha"], params["delta"])])
 
 
-class Stretches:
+class StretchModel:
     """A case cut into stretches of `segments` segments. Arrays are [detector, stretch, sample, ...]."""
 
     def __init__(self, case: Case, segments: float) -> None:

@@ -16,7 +16,7 @@ from raysearch.formats.folder import Table
 from raysearch.search import demodulation
 from raysearch.search.demodulation import TrackData
 from raysearch.search.follow_up import estimation, independent, steadiness
-from raysearch.search.follow_up.estimation import LEVEL, Estimate
+from raysearch.search.follow_up.estimation import LEVEL, SourceEstimate
 from raysearch.search.follow_up.independent import Confirmation
 
 
@@ -33,9 +33,10 @@ class Subject:
 @dataclass(frozen=True)
 class FollowUp:
     observation: Observation
-    estimate: Estimate
+    estimate: SourceEstimate
     growth: Table  # see `steadiness.growth`
     without_doppler: Table  # see `steadiness.without_doppler`
+    has_aliases: bool
     confirmation: Confirmation | None = None
     other_growth: Table | None = None
     seconds: float = 0  # of CPU time, in this process
@@ -56,7 +57,9 @@ def follow(
         return estimate.window.cut(still) if estimate.window else still
 
     still = steadiness.without_doppler(estimate.fitted, read_still, observation.detectors)
-    result = FollowUp(observation, estimate, growth, still)
+    result = FollowUp(
+        observation, estimate, growth, still, "freq" in subject.ranges and steadiness.has_aliases(estimate.fitted)
+    )
     if other := subject.other:
         later = source.moved(estimate.fitted.params, other.observation.start - observation.start)
         unseen = demodulation.without_disturbances(other.demodulated(later, pool, store))

@@ -1,5 +1,6 @@
 """From a candidate to its best fit and posterior."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +20,7 @@ LEVEL = 0.9  # of every interval
 
 
 @dataclass(frozen=True)
-class Estimate:
+class SourceEstimate:
     steady: Demodulated  # all the data, at the maximum of 2F
     window: steadiness.Window | None  # if a transient fits better; all that follows is then the transient's
     fitted: Demodulated  # the data in which the source is on, at their maximum
@@ -36,7 +37,7 @@ class Estimate:
         return median, low, high
 
 
-def estimate(data: Demodulated, observation: Observation, searched: Ranges, rng: np.random.Generator) -> Estimate:
+def estimate(data: Demodulated, observation: Observation, searched: Ranges, rng: np.random.Generator) -> SourceEstimate:
     """`data` are demodulated for the candidate, and `searched` holds the ranges of the search that found it."""
     # A search lists candidates a little outside its band, and a later stretch has left the ranges of the start.
     searched = {
@@ -45,11 +46,11 @@ def estimate(data: Demodulated, observation: Observation, searched: Ranges, rng:
     }
     best, ranges = _with_prior(fitting.climb(data, data.params, searched), searched)
     if not (window := steadiness.transient(best)):
-        return Estimate(best, None, best, ranges, posterior.sample(best, observation, ranges, rng))
+        return SourceEstimate(best, None, best, ranges, posterior.sample(best, observation, ranges, rng))
     # A transient's own best parameters may move its times, so both are found again.
     window = steadiness.transient(data.at(fitting.climb(window.cut(best), best.params, ranges).params)) or window
     fitted, ranges = _with_prior(fitting.climb(window.cut(best), best.params, ranges), ranges)
-    return Estimate(best, window, fitted, ranges, posterior.sample(fitted, observation, ranges, rng))
+    return SourceEstimate(best, window, fitted, ranges, posterior.sample(fitted, observation, ranges, rng))
 
 
 def _with_prior(best: Demodulated, searched: Ranges) -> tuple[Demodulated, Ranges]:
@@ -63,11 +64,8 @@ def _with_prior(best: Demodulated, searched: Ranges) -> tuple[Demodulated, Range
     measured = [key for key, error in zip(free, errors, strict=True) if WELL_MEASURED * error < np.ptp(searched[key])]
     ranges = {**searched} | {key: _widest(key) for key in measured}
     best = fitting.climb(best, best.params, ranges)
-    # A spin-down that the search held fixed is tried too, if the one before it is free.
-    limited = [key for key in free if key not in measured]
-    for key in dict.fromkeys(
-        [*limited, *(after for before, after in zip(source.SPIN, source.SPIN[1:], strict=False) if before in free)]
-    ):
+    next_spins = [after for before, after in itertools.pairwise(source.SPIN) if before in free and after not in free]
+    for key in free + next_spins:
         if ranges.get(key) != _widest(key):
             wider = fitting.climb(best, best.params, ranges | {key: _widest(key)})
             if wider.two_f() > best.two_f() + DEMANDED:

@@ -15,7 +15,7 @@ from raysearch.cw.fstatistic import Demodulated
 from raysearch.cw.observation import Observation
 from raysearch.cw.source import Params, Source
 from raysearch.errors import InputError
-from raysearch.search.follow_up.estimation import LEVEL, Estimate
+from raysearch.search.follow_up.estimation import LEVEL, SourceEstimate
 from raysearch.search.follow_up.likelihood import Likelihood
 
 TRIED = 1024  # templates of a stage
@@ -40,7 +40,7 @@ class Confirmation:
 
 
 def confirm(
-    estimate: Estimate, data: Demodulated, observation: Observation, rng: np.random.Generator
+    estimate: SourceEstimate, data: Demodulated, observation: Observation, rng: np.random.Generator
 ) -> tuple[Confirmation, Demodulated]:
     """Search `data`, which are demodulated for the best fit. Also returns them at the loudest template."""
     found, mismatches = data, np.zeros(0)
@@ -58,7 +58,7 @@ def confirm(
 class _Region:
     """The posterior, carried to the new data. A point is a place in its chart, whitened to unit variance."""
 
-    def __init__(self, estimate: Estimate, data: Demodulated, observation: Observation) -> None:
+    def __init__(self, estimate: SourceEstimate, data: Demodulated, observation: Observation) -> None:
         self.chart, self.data, self.observation = estimate.posterior.chart, data, observation
         self.later = observation.start - estimate.fitted.sampled.start
         places = estimate.posterior.places

@@ -97,7 +97,7 @@ def _merged(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean `functions` and the total `sums` of each group of blocks that `columns` cannot tell apart."""
     places = np.linalg.qr(functions[:, columns] * np.sqrt(share)[:, None])[0] / np.sqrt(share)[:, None]
-    keys = np.rint(places / MERGING_STEP) @ np.random.default_rng(0).random(len(columns))  # one number for each cell
+    keys = np.rint(places / MERGING_STEP) @ np.random.default_rng(0).random(places.shape[1])  # one number for each cell
     order = np.argsort(keys, kind="stable")
     firsts = np.flatnonzero(np.diff(keys[order], prepend=-np.inf))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.fft
-from scipy import ndimage, stats
+from scipy import ndimage, signal, stats
 
 from raysearch.cw import fstatistic, source
 from raysearch.cw.constants import DAY
@@ -15,6 +15,8 @@ from raysearch.formats.folder import Table
 
 STEPS = 128  # times at which 2F is shown, and between which a transient is first sought
 TRANSIENT_GAIN = 20.0  # in 2F. Trimming either end of a steady signal gains 2 on average, with an exponential tail
+LEAST_TRANSIENT = 40.0  # a 2F that noise reaches in some window less than once in a thousand
+ALIAS = 0.8  # of the best 2F; the other parameters can make up the rest. An observing run's gaps give under 0.3
 LINE_OVERSAMPLING = 4  # of the frequencies tried without the Doppler shift; it loses 5 % at most
 LINE_TRIALS = 1.5  # independent ones among them, for each block
 LINE_CHANCE = 1e-4  # that noise is called a line
@@ -44,9 +46,8 @@ class Running:
         self.times = np.append(times, 2 * times[-1] - times[-2]) - (times[1] - times[0]) / 2
         with_data = np.flatnonzero(data.gain.any(0))
         # Each step holds an equal share of the blocks with data, so that none is spent on a gap.
-        self.steps = np.unique(
-            np.append([part[0] for part in np.array_split(with_data, min(STEPS, len(with_data)))], with_data[-1] + 1)
-        )
+        shares = np.array_split(with_data, min(STEPS, len(with_data)))
+        self.steps = np.array([*(share[0] for share in shares), with_data[-1] + 1])
 
     def two_f(self, first: np.ndarray | int, stop: np.ndarray | int) -> np.ndarray:
         """Of all detectors, between two edges."""
@@ -61,15 +62,16 @@ def transient(data: Demodulated) -> Window | None:
     firsts, stops = np.triu_indices(len(steps), 1)
     best = running.two_f(steps[firsts], steps[stops]).argmax()
 
-    def round_step(index: int) -> np.ndarray:
-        return np.arange(steps[max(index - 1, 0)], steps[min(index + 1, len(steps) - 1)] + 1)
+    def edges_near(step: int) -> np.ndarray:
+        return np.arange(steps[max(step - 1, 0)], steps[min(step + 1, len(steps) - 1)] + 1)
 
-    first, stop = steps[firsts[best]], steps[stops[best]]
-    tried = round_step(firsts[best])[round_step(firsts[best]) < stop][::-1]  # of equals in a gap, the innermost
+    # Either end is then placed to a block. Of the equal edges in a gap, the innermost comes first.
+    starts, ends, stop = edges_near(firsts[best])[::-1], edges_near(stops[best]), steps[stops[best]]
+    tried = starts[starts < stop]
     first = tried[running.two_f(tried, stop).argmax()]
-    tried = round_step(stops[best])[round_step(stops[best]) > first]
+    tried = ends[ends > first]
     stop = tried[running.two_f(first, tried).argmax()]
-    if running.two_f(first, stop) < running.two_f(steps[0], steps[-1]) + TRANSIENT_GAIN:
+    if running.two_f(first, stop) < max(running.two_f(steps[0], steps[-1]) + TRANSIENT_GAIN, LEAST_TRANSIENT):
         return None
     return Window(float(running.times[first]), float(running.times[stop]))
 
@@ -103,34 +105,40 @@ def without_doppler(best: Demodulated, read: Callable[[Source], Demodulated], de
     `read` demodulates the data without the Doppler shift. For each `detector` and "all", the table has `freq`, `two_f`,
     the `expected` value if the candidate is a star, and `is_line` if a star and noise together cannot reach it.
     """
-    signal, block = best.patterns @ best.best_amplitudes(), best.sampled.times[1] - best.sampled.times[0]
+    fitted, block = best.patterns @ best.best_amplitudes(), best.sampled.times[1] - best.sampled.times[0]
     gathered = ndimage.uniform_filter1d(
-        (signal.conj() * best.values).real, max(1, round(DAY / 2 / block)), mode="constant"
+        (fitted.conj() * best.values).real, max(1, round(DAY / 2 / block)), mode="constant"
     )
     seen = source.frequency(best.sampled, best.params)[0]
     freq = float(seen.flat[np.where(best.gain > 0, gathered, -np.inf).argmax()])
     still = read({key: best.params[key] for key in source.SKY} | {"freq": freq, "f1dot": 0.0, "f2dot": 0.0})
-    found, offsets = _loudest_frequency(still)
-    mimic = signal * fstatistic.phasor(best.cycles - freq * best.sampled.times) * np.sinc((seen - freq) * block)
+    scanned, offsets = frequency_scan(still)
+    found = scanned.max(1)
+    mimic = fitted * fstatistic.phasor(best.cycles - freq * best.sampled.times) * np.sinc((seen - freq) * block)
     typical, rare = stats.chi2.isf(np.array([0.5, LINE_CHANCE]) / (LINE_TRIALS * still.values.shape[1]), 4)
-    from_star = _loudest_frequency(replace(best, values=mimic))[0]
+    from_star = frequency_scan(replace(best, values=mimic))[0].max(1)
     return {
         "detector": np.array([*detectors, "all"]),
-        "freq": freq + offsets,
+        "freq": freq + offsets[scanned.argmax(1)],
         "two_f": found,
         "expected": np.maximum(from_star + 4, typical),
         "is_line": np.sqrt(found) > np.sqrt(from_star) + np.sqrt(rare),
     }
 
 
-def _loudest_frequency(data: Demodulated) -> tuple[np.ndarray, np.ndarray]:
-    """For each detector and for all, the highest 2F within a quarter of a cycle a block, and its offset in Hz."""
+def has_aliases(data: Demodulated) -> bool:
+    """Whether a frequency nearby has a peak that is nearly as high, as long gaps or a weak candidate bring about."""
+    two_f = scipy.fft.fftshift(frequency_scan(data)[0][-1])
+    return len(signal.find_peaks(two_f, ALIAS * data.two_f())[0]) > 1
+
+
+def frequency_scan(data: Demodulated) -> tuple[np.ndarray, np.ndarray]:
+    """2F [each detector and then all, offset] within a quarter of a cycle a block, and the offsets in Hz."""
     size = scipy.fft.next_fast_len(LINE_OVERSAMPLING * data.values.shape[1])
     cycles = scipy.fft.fftfreq(size)
     near = np.abs(cycles) < 0.25
     sums = scipy.fft.fft(data.patterns * data.values[..., None], size, axis=1)[:, near]
     antenna = data.patterns.swapaxes(1, 2) @ data.patterns
-    two_f = np.array(
-        [fstatistic.two_f(*each) for each in zip([*sums, sums.sum(0)], [*antenna, antenna.sum(0)], strict=True)]
-    )
-    return two_f.max(1), cycles[near][two_f.argmax(1)] / (data.sampled.times[1] - data.sampled.times[0])
+    pairs = zip([*sums, sums.sum(0)], [*antenna, antenna.sum(0)], strict=True)
+    block = data.sampled.times[1] - data.sampled.times[0]
+    return np.array([fstatistic.two_f(*pair) for pair in pairs]), cycles[near] / block
