@@ -16,7 +16,7 @@ import numpy as np
 
 from raysearch import streams
 from raysearch.cluster.actors import limit_threads
-from raysearch.cw import coordinates, geometry, noise, prior, reference, series, signals
+from raysearch.cw import coordinates, geometry, noise, prior, series, signals
 from raysearch.cw.catalogue import PAPER_FALSE_ALARM, PUBLISHED, get_case
 from raysearch.formats.folder import Folder, Table, join_tables
 from raysearch.models.base import Detector
@@ -27,6 +27,7 @@ from raysearch.runs.engine import LocalEngine
 from raysearch.runs.settings import resolve_run
 from raysearch.runs.window_task import WindowTask
 from raysearch.studies import efficiency, thresholds
+from tests.lal_reference import lal_windows
 
 RESULTS = Path(__file__).parent / "results" / "cascade.json"
 SEED = 2024
@@ -113,7 +114,7 @@ def signal_shard(row: Row, detector: CascadeDetector, index: int) -> Table:
     places = (index + np.sort(rng.random(SIGNALS_A_SHARD))) * SIGNALS_A_SHARD / row.signals
     freq = np.interp(places, (0, 1), case.freq)
     params = prior.draw(case, rng, SIGNALS_A_SHARD, freq=freq, depth=case.test_depth(freq))
-    windows = (reference.lal_windows if row.lal else signals.signal_windows)(case, params)
+    windows = (lal_windows if row.lal else signals.signal_windows)(case, params)
     windows += noise.noise(case, rng, SIGNALS_A_SHARD)
     found = search(detector, windows, params["first_bin"])
     each = [{key: column[i : i + 1] for key, column in params.items()} for i in range(SIGNALS_A_SHARD)]

@@ -23,6 +23,7 @@ from raysearch.results import (
     ComparisonResult,
     FollowUpResult,
     ScanResult,
+    SearchPlan,
     SearchResult,
     SkyMapResult,
     SweepResult,
@@ -184,6 +185,7 @@ def search_sfts(
     band: str | tuple[float, float] | None = None,
     sky: str | tuple[float, float] | None = None,
     f1dot: str | tuple[float, float] | None = None,
+    budget: str | float | None = None,
     lines: Files | None = None,
     run: Place | None = None,
     model: Network | None = None,
@@ -191,19 +193,22 @@ def search_sfts(
     config: File | None = None,
     engine: EngineName | None = None,
     **settings: Any,
-) -> SearchResult:
+) -> SearchResult | SearchPlan:
     """Search SFTs or strain for continuous waves: ranked candidates, p-values and upper limits.
 
     `sfts` are patterns, files or folders. `band` is in Hz, `f1dot` in Hz/s, and `sky` a position for a directed
-    search. `lines` are lists of known lines. `run` searches with a trained model; `model` is as for `load`.
+    search. `budget` is the most CPU time; with `dry_run=True` the result is only the plan. `lines` are lists of known
+    lines. `run` searches with a trained model; `model` is as for `load`.
     """
     from raysearch.runs import trained
     from raysearch.runs.search import workflow
     from raysearch.search.settings import SearchSettings
 
-    named = {"sfts": sfts, "band": band, "sky": sky, "f1dot": f1dot, "lines": lines, "run": run}
+    named = {"sfts": sfts, "band": band, "sky": sky, "f1dot": f1dot, "budget": budget, "lines": lines, "run": run}
     where, given = split(config, settings, out=out, engine=engine, **named)
-    chosen, folder = SearchSettings.parse(given), _output(where, "search")
+    if (chosen := SearchSettings.parse(given)).dry_run:
+        return SearchPlan(tuple(workflow.dry_run(chosen)))
+    folder = _output(where, "search")
     if chosen.run:
         trained.name_again(locations.locate(chosen.run), model)
     elif model:

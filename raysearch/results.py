@@ -206,6 +206,20 @@ class SearchResult(Result):
         return workflow.describe(self.folder)
 
 
+@dataclass(frozen=True)
+class SearchPlan:
+    """What a search would reach and need: `forecasts` for its budget, for a tenth of it, and for ten times it."""
+
+    forecasts: tuple[Any, ...]
+
+    def __repr__(self) -> str:
+        from raysearch.records import report
+        from raysearch.runs.search import summary
+
+        table = summary.plan_table(sorted(self.forecasts, key=lambda each: each.budget))
+        return f"{summary.plan_text(self.forecasts[0])}.\n{report.text_table(table)}"
+
+
 class FollowUpResult(Result):
     """A candidate's parameters and checks."""
 

@@ -21,6 +21,11 @@ def seconds(value: Any) -> Any:
     return sum(float(amount) * _seconds_in(unit) for amount, unit in re.findall(_AMOUNT, value))
 
 
+def duration_text(seconds: float) -> str:
+    unit, size = ("h", 3600) if seconds >= 7200 else ("min", 60) if seconds >= 120 else ("s", 1)
+    return f"{seconds / size:,.0f} {unit}" if seconds >= 100 * size else f"{seconds / size:.3g} {unit}"
+
+
 def sky_position(value: Any) -> tuple[float, float]:
     """Right ascension and declination in radians, from a pair, one text that holds both, or an astropy SkyCoord.
 

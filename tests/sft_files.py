@@ -11,12 +11,15 @@ import numpy as np
 from raysearch import parallel
 from raysearch.cli.main import main
 from raysearch.cw import geometry
+from raysearch.data import inputs
 from raysearch.formats import sfts
 from raysearch.formats.folder import Folder
+from raysearch.runs.engine import LocalEngine
 from raysearch.runs.search import tables, workflow
+from raysearch.search import job as window_job
+from raysearch.search import layout
 from raysearch.search.settings import SearchSettings
-from raysearch.search.study import Study
-from raysearch.search.worker import Searcher
+from raysearch.search.worker import Loaded
 
 START = 1_240_000_013
 
@@ -83,7 +86,14 @@ class Files:
 
     def job(self, **changes):
         settings = SearchSettings.parse({"sfts": self.pattern, "band": "50:50.1"} | changes)
-        return workflow.prepare(settings, self.folder)
+        return workflow.prepare(settings, self.folder)[0]
+
+    def whitened(self, **changes):
+        """The data as a trained model gets them."""
+        settings = SearchSettings.parse({"sfts": self.pattern, "band": "50:50.1"} | changes)
+        sets = inputs.open_sfts(settings, self.folder)
+        case = layout.case_between(sets, *layout.time_range(sets), settings.prior).replace(freq=settings.band)
+        return Loaded(window_job.planned(settings, sets, None, case), 0).data
 
     def command(self, *options):
         """The results' folder, after `raysearch search` with these options; by default it skips the limits."""
@@ -92,7 +102,7 @@ class Files:
         assert main(["search", *common, "--set", "noise_windows=200", "injections=0", *options]) == 0
         return Folder(out)
 
-    def lals_two_f(self, candidate):
+    def lals_two_f(self, candidate, sqrt_sn=1e-23):
         """LAL's 2F at the parameters of a row of candidates.parquet.
 
         By default LAL reads low: the signal raises its noise estimate, and its 8 Dirichlet terms lose up to 2.5 %.
@@ -104,7 +114,7 @@ class Files:
         times.minStartTime, times.maxStartTime = (
             lal.LIGOTimeGPS(candidate[f"stretch_{end}"]) for end in ("start", "end")
         )
-        floor.length, floor.sqrtSn[:2] = 2, 1e-23
+        floor.length, floor.sqrtSn[:2] = 2, sqrt_sn
         options = lalpulsar.FstatOptionalArgs(lalpulsar.FstatOptionalArgsDefaults)
         options.FstatMethod, options.Dterms, options.assumeSqrtSX = lalpulsar.FMETHOD_DEMOD_GENERIC, 32, floor
         catalogue, band = lalpulsar.SFTdataFind(self.pattern, times), candidate["freq"] + np.array([-0.02, 0.02])
@@ -119,6 +129,6 @@ class Files:
         """The tables `candidates` and `vetoed`, without a report; `limits` keeps the upper limits."""
         job = self.job(noise_windows=noise_windows, injections=injections, **changes)
         out = Folder(tempfile.mkdtemp(dir=self.folder))
-        findings = Study(job, parallel.LocalPool(lambda: Searcher(job)), parallel.Shards(out, "")).run()
+        findings = workflow.run(job, LocalEngine(), parallel.Shards(out, ""))
         self.limits = findings.limits
         return tables.write(out, findings)

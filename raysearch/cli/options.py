@@ -58,5 +58,5 @@ def run_job(name: str, arguments: argparse.Namespace) -> None:
     assigned = layers.flatten(layers.from_assignments(getattr(arguments, "set", ())))
     result = getattr(api, name)(**keywords | assigned)
     print(result)
-    if result.folder.has(tracking.STATE_FILE):
+    if hasattr(result, "folder") and result.folder.has(tracking.STATE_FILE):
         print(tracking.where_to_look())

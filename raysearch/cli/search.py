@@ -6,7 +6,7 @@ from typing import Any
 
 from raysearch.cli import options
 
-_PAIRS = ("sky", "f1dot", "f2dot")  # written as one word or as two
+_PAIRS = ("sky", "f1dot", "f2dot", "asini", "period", "t_asc")  # written as one word or as two
 
 
 def register(commands: Any) -> None:
@@ -30,17 +30,26 @@ def register(commands: Any) -> None:
     sought.add_argument("--f1dot", metavar="LOW:HIGH", nargs="+", help="Hz/s; by default -1e-10:0")
     sought.add_argument("--f2dot", metavar="LOW:HIGH", nargs="+", help="Hz/s²; by default 0:0")
     sought.add_argument("--age", metavar="YEARS", help="sets the ranges of f1dot and f2dot")
+    sought.add_argument(
+        "--asini", metavar="LOW:HIGH", nargs="+", help="light-seconds, of a circular orbit; needs --sky"
+    )
+    sought.add_argument("--period", metavar="LOW:HIGH", nargs="+", help="of the orbit, in s or with a unit")
+    sought.add_argument("--t-asc", metavar="LOW:HIGH", nargs="+", help="GPS time of an ascending node; by default any")
+
+    cost = parser.add_argument_group("the cost")
+    cost.add_argument("--budget", metavar="TIME", help="the most CPU time, such as '2 h'; by default 20 min a Hz")
+    cost.add_argument("--dry-run", action="store_true", help="print the plan, also for other budgets, and stop")
 
     limits = parser.add_argument_group("upper limits")
     limits.add_argument("--confidence", metavar="SHARE", help="of signals that a limit recovers; by default 0.9")
     limits.add_argument("--distance", metavar="KPC", help="adds ellipticities, and the spin-down or age limit")
 
     model = parser.add_argument_group("the model")
-    model.add_argument("--run", metavar="RUN", help="a trained model; by default the cascade, built for the data")
+    model.add_argument("--run", metavar="RUN", help="a trained model; by default the search needs none")
     model.add_argument("--model", help=f"with --run: {options.MODEL_AGAIN}")
     settings = {
-        "effort": "the search's cost, which buys sensitivity",
-        "stretch": "the longest span searched coherently",
+        "effort": "a factor on the budget",
+        "stretch": "the longest span searched coherently; by default all the data",
         "band_width": "Hz that share an upper limit",
         "injections": "the least for each upper limit; 0 skips the limits",
     }

@@ -26,7 +26,7 @@ def nearest(points: np.ndarray, bank: np.ndarray, metric: np.ndarray) -> tuple[n
     """The index of each point's nearest template, and the mismatch to it."""
     from scipy.spatial import KDTree
 
-    to_axes = _principal_axes(bank, metric)
+    to_axes = principal_axes(bank, metric)
     distance, index = KDTree(bank @ to_axes).query(points @ to_axes)
     return index, distance**2
 
@@ -73,7 +73,7 @@ def codebook(
     return _k_means(points, start, metric, rounds)
 
 
-def _principal_axes(points: np.ndarray, metric: np.ndarray) -> np.ndarray:
+def principal_axes(points: np.ndarray, metric: np.ndarray) -> np.ndarray:
     """A whitening turned so that the points spread along its axes, the widest last."""
     matrix = whitening(metric)
     centred = (points - points.mean(0)) @ matrix
@@ -82,11 +82,9 @@ def _principal_axes(points: np.ndarray, metric: np.ndarray) -> np.ndarray:
 
 def _cells(points: np.ndarray, metric: np.ndarray, step: float) -> np.ndarray:
     """Each point's lattice cell, numbered from 0 in an order that keeps neighbours close."""
-    lattice = np.rint((points - points.mean(0)) @ _principal_axes(points, metric) / step)
-    order = np.lexsort(lattice.T)
-    cell = np.empty(len(points), np.int64)
-    cell[order] = np.append(0, np.diff(lattice[order], axis=0).any(1).cumsum())
-    return cell
+    lattice = np.rint((points - points.mean(0)) @ principal_axes(points, metric) / step)
+    places = (lattice - lattice.min(0)).astype(np.int64)[:, ::-1]
+    return np.unique(np.ravel_multi_index(tuple(places.T), places.max(0) + 1), return_inverse=True)[1]
 
 
 def _centroids(points: np.ndarray, cell: np.ndarray) -> np.ndarray:

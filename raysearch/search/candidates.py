@@ -26,6 +26,7 @@ class Veto(enum.IntEnum):
     EXCESS_POWER = 5
     DISAGREEMENT = 6
     POOR_FIT = 7
+    TURNED_DOWN = 8
 
     def text(self, detail: str) -> str:
         return _VETO_TEXTS[self].format(detail)
@@ -39,8 +40,14 @@ _VETO_TEXTS = {
     Veto.STEADY_LINE: "a line of constant frequency in {}",
     Veto.EXCESS_POWER: "excess power under the track in {}",
     Veto.DISAGREEMENT: "the detectors disagree, with most power in {}",
+    Veto.TURNED_DOWN: "a line in {}, turned down before the search",
     Veto.POOR_FIT: "subtracting it leaves much power: a wandering line, or a source outside the ranges searched",
 }
+
+
+def line_name(low: float, high: float, cause: str) -> str:
+    """The detail of a `Veto.KNOWN_LINE`."""
+    return f"{(low + high) / 2:.4f} Hz" + (f": {cause}" if cause else "")
 
 
 class Caution(enum.IntFlag):

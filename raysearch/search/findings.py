@@ -1,6 +1,6 @@
 """All that a search found and covered, as plain data from which its files and report are written."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +23,8 @@ class Coverage:
     band: tuple[float, float]  # Hz, at `epoch`
     stretches: Sequence[Case]  # they share one prior
     epoch: float  # GPS: the start of the data, to which parameters refer
+    lines: Table | None  # that the user listed
+    spectra: Mapping[str, np.ndarray]  # known shapes of the noise, by detector
 
     @property
     def left_out(self) -> list[LeftOut]:
@@ -33,10 +35,23 @@ class Coverage:
         return self.stretches[0].sky
 
     @property
-    def spin_down_ranges(self) -> dict[str, tuple[float, float]]:
-        """The widest over the band."""
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """Of the spin-downs, the widest over the band, and of any orbit."""
         f1dot, f2dot = self.stretches[0].spin_down_ranges(self.band[1])
-        return {"f1dot": f1dot, "f2dot": f2dot}
+        return {"f1dot": f1dot, "f2dot": f2dot} | self.stretches[0].orbit
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What a search with a `budget` of CPU seconds is expected to reach, and to need."""
+
+    budget: float
+    depth: float  # at which 90 % of sources are found with a p-value below 0.01; the median over the band
+    h0: float  # of that depth
+    seconds: float
+    memory: float  # bytes a worker
+    segments: tuple[float, float]  # s; the shortest and the longest over the band
+    cells: tuple[int, int]  # likewise
 
 
 @dataclass(frozen=True)
@@ -59,6 +74,7 @@ class Findings:
     spectrograms: Sequence[Spectrogram]  # of the first few `leaders`
     data_time: np.ndarray  # [stretch] noise-weighted seconds, summed over detectors
     seconds: dict[str, float]  # of CPU time, by stage
+    stages: Table | None = None  # `stage`, its `survivors`, and the share `injections_lost` there
 
     @property
     def leaders(self) -> np.ndarray:

@@ -63,14 +63,18 @@ class Batch:
     indices: range  # among all of the band's
     half_way: float  # the rho at which half are expected to be recovered
 
-    def draw(self, weighted: Case, seed: int) -> Params:
-        """The signals, with their `rho` in the band's stretch, of which `weighted` has the gaps and weights."""
+    def signals(self, seed: int) -> Params:
+        """The sources, each with the `rho` that it is to have."""
         rng = streams.generator(seed, "search/injections", self.band.cell, self.indices.start)
         sources, count = self.band.sources(rng), len(self.indices)
-        drawn = {key: np.resize(column, count) for key, column in sources.items()}
         low, high = RHO_RANGE
         rho = self.half_way * low * (high / low) ** ((np.arange(count) + rng.uniform(size=count)) / count)
-        return drawn | {"rho": rho, "depth": np.sqrt(signals.rho_squared(weighted, drawn)) / rho}
+        return {key: np.resize(column, count) for key, column in sources.items()} | {"rho": rho}
+
+    def draw(self, weighted: Case, seed: int) -> Params:
+        """The `signals` with their `depth` in the band's stretch, of which `weighted` has the gaps and weights."""
+        drawn = self.signals(seed)
+        return drawn | {"depth": np.sqrt(signals.rho_squared(weighted, drawn)) / drawn["rho"]}
 
 
 class Outcome(NamedTuple):

@@ -28,8 +28,11 @@ class Background:
     @property
     def threshold(self) -> float:
         """The statistic above which a candidate is significant."""
+        return self.level(SIGNIFICANT)
+
+    def level(self, p_value: float) -> float:
         levels, curves = self._log_curves
-        return float(np.interp(-np.log(SIGNIFICANT), -curves["p_value"], levels))
+        return float(np.interp(-np.log(p_value), -curves["p_value"], levels))
 
     @functools.cached_property
     def _log_curves(self) -> tuple[np.ndarray, Table]:

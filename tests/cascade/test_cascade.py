@@ -5,11 +5,13 @@ import tempfile
 
 import numpy as np
 import pytest
+from lal_reference import lal_windows
 
 from raysearch import streams
-from raysearch.cw import coordinates, noise, prior, reference, series, signals, tracks
-from raysearch.cw.case import DAY, Case
+from raysearch.cw import coordinates, noise, prior, series, signals, tracks
+from raysearch.cw.case import Case
 from raysearch.cw.catalogue import get_case
+from raysearch.cw.constants import DAY
 from raysearch.errors import InputError
 from raysearch.models.cascade import stages
 from raysearch.models.cascade.settings import CascadeSettings
@@ -74,7 +76,7 @@ def test_two_f_is_that_of_lal():
     case = get_case("allsky-200")
     rng = streams.generator(3, "cascade tests")
     params = prior.draw(case, rng, 2, depth=20.0)
-    windows = reference.lal_windows(case, params) + noise.noise(case, rng, 2)
+    windows = lal_windows(case, params) + noise.noise(case, rng, 2)
     cascade = CascadeSettings(effort=0.2).detector(case)
     for window, first_bin in zip(windows, params["first_bin"], strict=True):
         found = loudest(cascade, window, first_bin)

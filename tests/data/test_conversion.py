@@ -6,12 +6,11 @@ import pytest
 from raysearch.cw import series, signals
 from raysearch.data import conversion, floor
 from raysearch.formats import strain
-from raysearch.search.worker import Loaded
 
 
 def power_kept(files, signal, sqrt_sn=1e-23, **changes):
     """The rho² that a matched filter finds in the converted data, over that of ideal gapless data."""
-    data = Loaded(files.job(**changes), 0).data
+    data = files.whitened(**changes)
     params = {key: np.array([value], float) for key, value in signal.items()}
     params |= {"depth": sqrt_sn / params["h0"], "first_bin": np.array([data.first_bin])}
     model = np.zeros((1, *data.values.shape), np.float32)
@@ -66,7 +65,7 @@ def test_version_2_hann_sfts_are_recognised(files):
 def test_noise_comes_out_white_with_empty_gaps(files, options):
     step = options.get("Tsft", 1800)
     times = np.arange(0, 86400, step), np.append(np.arange(0, 20000, step), np.arange(50007, 86400, step))
-    data = Loaded(files.make(times=times, sqrtSX="1e-23,3e-23", **options).job(), 0).data
+    data = files.make(times=times, sqrtSX="1e-23,3e-23", **options).whitened()
     samples = series.to_series(data.values)
     moments = np.arange(samples.shape[1]) * data.case.span / samples.shape[1]
     present, weight = data.case.observation.mask(moments), data.case.observation.weight(moments)
@@ -101,7 +100,7 @@ def test_strain_is_converted_like_sfts(files):
     samples += amplitude * np.cos(2 * np.pi * 50.03 * times + 1) + 1e-18 * np.sin(2 * np.pi * 7.003 * times)
     samples[1000 * rate : 1100 * rate] = np.nan
     strain.write_strain(files.folder / "a.hdf5", strain.Strain("L1", files.start, rate, samples))
-    data = Loaded(files.job(sfts=str(files.folder / "a.hdf5")), 0).data
+    data = files.whitened(sfts=str(files.folder / "a.hdf5"))
     mixed = series.to_series(data.values)[0]
     moments = np.arange(len(mixed)) * data.case.span / len(mixed)
     total = mixed @ np.exp(-2j * np.pi * (50.03 - data.first_bin / data.case.segment_duration) * moments)

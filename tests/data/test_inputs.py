@@ -11,19 +11,17 @@ from raysearch.cli.main import main
 from raysearch.data import dataset
 from raysearch.errors import InputError
 from raysearch.formats import paths, sfts
-from raysearch.search import layout
-from raysearch.search.worker import Loaded
 
 
 def test_names_order_and_splitting_do_not_matter(files):
-    whole = Loaded(files.make().job(), 0).data
+    whole = files.make().whitened()
     original = files.header().path
     files.copy("z[1].part", slice(20), slice(230))
     files.copy("L-L1;wrong.part", slice(20), slice(225, None))
     for row in range(20, 48):
         files.copy(f"{99 - row}.part", slice(row, row + 1))
     Path(original).unlink()
-    split = Loaded(files.job(sfts=[str(files.folder / "*.part"), files.pattern]), 0).data
+    split = files.whitened(sfts=[str(files.folder / "*.part"), files.pattern])
     assert split.case == whole.case
     np.testing.assert_array_equal(split.values, whole.values)
 
@@ -76,18 +74,9 @@ def test_too_little_data_is_refused(files):
 
 
 def test_the_widest_band_is_the_default_and_is_allowed(files):
-    low, high = files.make().job(band=None).cells[0].case.freq
+    low, high = files.make().job(band=None).band
     assert (low, high) == pytest.approx((49.905, 50.195), abs=0.0011)
     files.job(band=(low, high))
-
-
-def test_stretches_hold_every_sft_once(files):
-    times = np.concatenate([np.arange(0, 250000, 1800), [9e6], np.arange(2e7, 2.005e7, 1800)])
-    job = files.make(times=[times, times[5:90] + 700]).job(stretch="1 day")
-    assert [round(cell.case.span / 86400, 1) for cell in job.cells] == [1.0, 1.0, 1.0, 0.0, 0.6]
-    for channel in job.sft_sets:
-        held = [part.starts for cell in job.cells for part in layout.within([channel], cell.case)]
-        np.testing.assert_array_equal(np.concatenate(held), channel.starts)
 
 
 def test_lists_select_sfts(files):

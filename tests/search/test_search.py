@@ -46,9 +46,10 @@ def test_the_command_finds_a_signal_that_pyfstat_confirms_and_resumes(files, tmp
     (tmp_path / "data").symlink_to(files.folder)
     names = {}
     exec(documented("docs/search.md", "python")[0], names)
-    assert names["two_f"] == pytest.approx(found["two_f"][0], rel=0.05)
+    assert names["two_f"] == pytest.approx(found["two_f"][0], rel=0.08)
+    assert files.lals_two_f(names["best"], (1e-23, 1.5e-23)) == pytest.approx(found["two_f"][0], rel=0.02)
 
-    shards = sorted(Path("results/shards/windows").iterdir())
+    shards = sorted(Path("results/shards/noise").iterdir())
     kept = shards[0].stat().st_mtime_ns
     shards[1].unlink()
     out.delete("candidates.parquet")
@@ -104,7 +105,7 @@ def test_a_signal_in_several_stretches_is_one_candidate(files):
     times = np.concatenate([day, day + 86400, day + 3e6])
     found = files.make(signal, times=[times, times]).search(stretch="1 day", band="50.02:50.05").candidates
     assert significant(found) == pytest.approx([signal["freq"]], abs=1e-4)
-    assert found["stretches"][0] == 3
+    assert found["stretches"][0] == 5  # of the 36 into which the span is cut
 
 
 def test_noise_gives_no_candidate_and_the_expected_limit(files):

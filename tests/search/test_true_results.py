@@ -91,16 +91,17 @@ def test_two_sources_in_one_window_are_both_listed_and_lal_confirms_them(files):
         assert files.lals_two_f(candidate) == pytest.approx(candidate.two_f, rel=0.05)
 
 
-def test_a_poor_stretch_does_not_drag_a_candidate_off_its_peak(files):
-    """The last stretch has a neighbour in place of the signal, and it is matched with the signal's sightings."""
-    day, signal = np.arange(0, DAY, 1800), files.signal(h0=2e-24)
-    files.make(signal, times=[np.concatenate([day, day + 10 * DAY])] * 2)
-    neighbour = signal | {"alpha": 4.3, "delta": -0.7, "freq": 50.0296, "h0": 1e-24}
-    files.make(neighbour, times=[day + 20 * DAY] * 2, randSeed=2)
-    best = significant(files.command("--band", "50.02:50.04", "--set", "stretch=1 day")).iloc[0]
-    assert best.stretches == 3
-    assert best.two_f > 0.97 * best.statistic
-    assert files.lals_two_f(best) == pytest.approx(best.two_f, rel=0.05)
+def test_with_stretches_the_statistic_is_the_sum_of_what_lal_finds_in_each(files):
+    day = np.arange(0, DAY, 1800)
+    files.make(files.signal(), times=[np.concatenate([day, day + 2 * DAY, day + 5 * DAY])] * 2)
+    out = files.command("--band", "50.02:50.04", "--set", "stretch=1 day")
+    (best,) = significant(out).itertuples()
+    sightings = table(out, "sightings").query("candidate == 0")
+    assert (best.stretches, best.two_f) == (3, sightings.two_f.max())
+    assert sorted(sightings.stretch_start - START) == pytest.approx([0, 2 * DAY, 5 * DAY])
+    assert sightings.two_f.sum() == pytest.approx(best.statistic, rel=0.05)
+    for _, sighting in sightings.iterrows():
+        assert files.lals_two_f(sighting) == pytest.approx(sighting.two_f, rel=0.05)
 
 
 @pytest.mark.parametrize(("amplitude", "walks"), [(1e-24, (2, 2)), (4e-25, (6, 7))], ids=["shared", "each its own"])

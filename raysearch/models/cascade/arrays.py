@@ -44,6 +44,12 @@ def sum_tracks(
     return chosen // frequencies, chosen % frequencies, significance[chosen]
 
 
+def significance(power: Array, mean: Array, variance: Array) -> Array:
+    """In standard deviations. The cube root makes chi-squared laws comparable (Wilson and Hilferty)."""
+    xp, spread = power.__array_namespace__(), variance / (9 * mean**2)
+    return (xp.cbrt(power / mean) - 1 + spread) / xp.sqrt(spread)
+
+
 def _unwind(cycles: Array) -> Array:
     xp = cycles.__array_namespace__()
     angle = math.tau * (cycles - xp.rint(cycles))
@@ -53,7 +59,7 @@ def _unwind(cycles: Array) -> Array:
 def demodulate(spectra: Array, blocks: Blocks, points: Array, antenna: Array) -> tuple[Array, Array]:
     """Each block's part in Fa and Fb, and the antenna patterns: both [block, detector, 2, candidate].
 
-    `spectra` is [block, detector, frequency], `points` [candidate, 6] and `antenna` [candidate, 2, 6].
+    `spectra` is [block, detector, frequency], `points` [candidate, column] and `antenna` [candidate, 2, 6].
     """
     xp, size = spectra.__array_namespace__(), spectra.shape[-1]
     index = xp.rint(blocks.slope @ points.T * size).astype(xp.int32) % size

@@ -6,10 +6,10 @@ Steps and scatters are radians of root-mean-square phase: their square is a mism
 import math
 from dataclasses import dataclass
 
-from raysearch.cw.case import DAY, Case
+from raysearch.cw.case import Case
+from raysearch.cw.constants import DAY, MAX_ACCELERATION
 
 HOUR = 3600.0
-DOPPLER_DRIFT = 1.1e-10  # 1/s: the most that the Earth's motion changes a frequency, relative to it
 REFERENCE_CELLS = 40 * 824  # span times band of the window that the survivor counts below refer to
 
 
@@ -76,14 +76,14 @@ def design_for(case: Case, freq: float, effort: float) -> Design:
     refinements.append(Refinement(case.span, 0.3, last, last, _at_least_64(entering / 2)))
 
     f1dot, f2dot = (max(map(abs, limits)) for limits in case.spin_down_ranges(freq))
-    drift = freq * DOPPLER_DRIFT + f1dot + f2dot * case.span
+    drift = freq * MAX_ACCELERATION + f1dot + f2dot * case.span
     return Design(
         stretch=stretch,
         joint=joint,
         oversampling=2.45 if effort > 0.4 else 1.85,
         filter_step=min(filter_step * coarser, 1.4),
         track_step=min(track_step * coarser, 1.4),
-        block=min(0.75 * HOUR, math.sqrt(0.8 / drift)),
+        block=min(0.75 * HOUR, math.sqrt(0.87 / drift)),
         refinements=tuple(refinements),
         polish=Refinement(case.span, 0.1, 256, 256, 24),
     )

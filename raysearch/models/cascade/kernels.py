@@ -34,12 +34,26 @@ def try_codewords(
     spectra: Array, blocks: Blocks, points: Array, antenna: Array, codebook: Codebook, blocks_per_term: int
 ) -> tuple[Array, Array, Array, Array]:
     lanes = min(LANES, 16 * -(-len(points) // 16))
-    padded = np.zeros((lanes * -(-len(points) // lanes), 18), float32)
-    padded[: len(points)] = np.concatenate([points, antenna.reshape(-1, 12)], 1)
-    groups = np.ascontiguousarray(padded.reshape(-1, lanes, 18).swapaxes(1, 2))
-    found = _refine(spectra, blocks, groups, codebook.filters, codebook.choices, blocks_per_term)
+    groups = _in_lanes(points, lanes, blocks.phase.dtype), _in_lanes(antenna.reshape(-1, 12), lanes, float32)
+    found = _refine(spectra, blocks, *groups, codebook.filters, codebook.choices, blocks_per_term)
     choice, power, mean, variance = found.swapaxes(0, 1).reshape(4, -1)[:, : len(points)]
     return choice.astype(np.int32), power, mean, variance
+
+
+def amplitudes(spectra: Array, blocks: Blocks, points: Array, antenna: Array, blocks_per_stretch: int) -> Array:
+    """Fa and Fb, complex [candidate, detector, stretch, 2]: the parts of `arrays.demodulate`, summed by stretch."""
+    lanes = 16 * -(-len(points) // 16)
+    groups = _in_lanes(points, lanes, blocks.phase.dtype)[0], _in_lanes(antenna.reshape(-1, 12), lanes, float32)[0]
+    terms = np.empty((-(-len(spectra) // blocks_per_stretch), spectra.shape[1], 2, 2, lanes), float32)
+    _demodulate(spectra, blocks, *groups, 0, blocks_per_stretch, terms, np.empty((3, lanes), float32))
+    return (terms[:, :, 0] + 1j * terms[:, :, 1].astype(float)).transpose(3, 1, 0, 2)[: len(points)]
+
+
+def _in_lanes(rows: Array, lanes: int, dtype: type) -> Array:
+    """[n, column] as [group, column, lane], padded with zeros."""
+    padded = np.zeros((lanes * -(-len(rows) // lanes), rows.shape[1]), dtype)
+    padded[: len(rows)] = rows
+    return np.ascontiguousarray(padded.reshape(-1, lanes, rows.shape[1]).swapaxes(1, 2))
 
 
 @_kernel
@@ -140,34 +154,52 @@ def _keep_best(where: Array, significance: Array, held: int, keep: int) -> float
 
 @_kernel
 def _project(vector: Array, group: Array, first: int, out: Array) -> None:
-    """out = vector @ group[first : first + 6]"""
-    v0, v1, v2, v3, v4, v5 = vector
+    """out = vector @ group[first : first + len(vector)], for a multiple of `COLUMNS_PER_PASS` columns."""
+    v0, v1, v2, v3, v4, v5 = vector[:6]
     g = group[first : first + 6]
     for i in range(len(out)):
         out[i] = v0 * g[0, i] + v1 * g[1, i] + v2 * g[2, i] + v3 * g[3, i] + v4 * g[4, i] + v5 * g[5, i]
+    for done in range(6, len(vector), 6):
+        v0, v1, v2, v3, v4, v5 = vector[done : done + 6]
+        g = group[first + done : first + done + 6]
+        for i in range(len(out)):
+            out[i] += v0 * g[0, i] + v1 * g[1, i] + v2 * g[2, i] + v3 * g[3, i] + v4 * g[4, i] + v5 * g[5, i]
 
 
 @_kernel
 def _demodulate(
-    spectra: Array, blocks: Blocks, group: Array, first: int, blocks_per_term: int, terms: Array, norms: Array
+    spectra: Array,
+    blocks: Blocks,
+    points: Array,
+    antenna: Array,
+    first: int,
+    blocks_per_term: int,
+    terms: Array,
+    norms: Array,
 ) -> None:
     """One stretch, from block `first`, into `terms` [term, detector, (real, imaginary), (a, b), lane]."""
-    lanes, size = group.shape[1], spectra.shape[2]
-    work = np.empty((6, lanes), float32)
-    cycles, slope, a, b, real, imaginary = work[0], work[1], work[2], work[3], work[4], work[5]
+    lanes, size = points.shape[1], spectra.shape[2]
+    work, exact = np.empty((5, lanes), float32), np.empty(lanes, points.dtype)
+    cycles, a, b, real, imaginary = work[0], work[1], work[2], work[3], work[4]
     index, values = np.empty(lanes, np.uint32), np.empty(lanes, np.complex64)
     aa, bb, ab = norms[0], norms[1], norms[2]
     terms[:], norms[:] = 0, 0
     for block in range(first, min(first + len(terms) * blocks_per_term, len(spectra))):
         for detector in range(spectra.shape[1]):
-            _project(blocks.phase[block, detector], group, 0, cycles)
-            _project(blocks.slope[block, detector], group, 0, slope)
-            _project(blocks.tensor[block, detector], group, 6, a)
-            _project(blocks.tensor[block, detector], group, 12, b)
+            tensor = blocks.tensor[block, detector]
+            if tensor[0] == 0 and tensor[1] == 0:  # a gap
+                continue
+            _project(blocks.slope[block, detector], points, 0, exact)
             for i in range(lanes):
-                index[i] = np.int32(np.rint(slope[i] * float32(size))) & (size - 1)
+                nearest = np.int32(float32(exact[i] - np.floor(exact[i])) * float32(size) + float32(0.5))
+                index[i] = nearest if nearest < size else 0
             for i in range(lanes):
                 values[i] = spectra[block, detector, index[i]]
+            _project(blocks.phase[block, detector], points, 0, exact)
+            for i in range(lanes):
+                cycles[i] = exact[i] - np.rint(exact[i])
+            _project(tensor, antenna, 0, a)
+            _project(tensor, antenna, 6, b)
             _unwind(values, cycles, real, imaginary)
             term = terms[(block - first) // blocks_per_term, detector]
             for i in range(lanes):
@@ -191,9 +223,9 @@ def _unwind(values: Array, cycles: Array, real: Array, imaginary: Array) -> None
 
 @_kernel
 def _refine(
-    spectra: Array, blocks: Blocks, groups: Array, filters: Array, choices: Array, blocks_per_term: int
+    spectra: Array, blocks: Blocks, groups: Array, antenna: Array, filters: Array, choices: Array, blocks_per_term: int
 ) -> Array:
-    """[group, (codeword, power, mean, variance), lane] for `groups` [group, point and antenna, lane]."""
+    """[group, (codeword, power, mean, variance), lane] for `groups` of points and their `antenna`, in lanes."""
     stretches, outputs, width = filters.shape
     lanes, detectors, count = groups.shape[2], spectra.shape[1], outputs // 2
     found = np.zeros((len(groups), 4, lanes), float32)
@@ -204,7 +236,7 @@ def _refine(
         choice, top, mean, variance = found[group, 0], found[group, 1], found[group, 2], found[group, 3]
         for stretch in range(stretches):
             first = stretch * len(terms) * blocks_per_term
-            _demodulate(spectra, blocks, groups[group], first, blocks_per_term, terms, norms)
+            _demodulate(spectra, blocks, groups[group], antenna[group], first, blocks_per_term, terms, norms)
             mean += norms[0] + norms[1]
             variance += norms[0] ** 2 + norms[1] ** 2 + float32(2) * norms[2] ** 2
             np.dot(filters[stretch], terms.reshape(width, 2 * lanes), filtered)

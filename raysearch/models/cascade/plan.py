@@ -9,12 +9,13 @@ from raysearch import streams
 from raysearch.cw import coordinates, prior
 from raysearch.cw.case import Case
 from raysearch.models import banks
+from raysearch.models.cascade import codebooks
+from raysearch.models.cascade.codebooks import ANTENNA_MISMATCH
 from raysearch.models.cascade.design import Design, Refinement
 from raysearch.models.cascade.sampling import ShortTransform
 from raysearch.models.cascade.tables import Codebook
 from raysearch.models.cascade.tracks import TrackBank
 
-ANTENNA_MISMATCH = 1.0  # the share of power lost to wrong antenna patterns, per radian² of sky
 ERROR_DRAWS = 24_000
 
 
@@ -65,8 +66,7 @@ class Plan:
 
     def _scatter(self, points: np.ndarray, metric: np.ndarray, radians: float) -> np.ndarray:
         """Where noise makes a stage with this metric see the points."""
-        to_points = np.linalg.pinv(banks.whitening(metric + self.antenna_metric), rcond=1e-9)
-        return points + self._rng.normal(0, radians, points.shape) @ to_points
+        return codebooks.scattered(points, metric + self.antenna_metric, radians, self._rng)
 
     def _codebook(
         self, errors: np.ndarray, stage: Refinement, transform: ShortTransform
@@ -75,22 +75,5 @@ class Plan:
         cut, group = transform.cut, stage.blocks_per_term
         terms = math.ceil(cut.count / group / max(1, round(self.case.span / stage.coherence)))
         metrics = coordinates.metrics(self.case.observation, cut.edges(terms * group))
-        metric, stretches = metrics.mean(0), len(metrics)
-        offsets = banks.codebook(errors, metric, stage.codewords, self._rng, rounds=5)
-        if stretches == 1:
-            chosen, choices = [offsets], [np.arange(len(offsets))]
-        else:
-            chosen = [banks.codebook(offsets, own, stage.filters, self._rng) for own in metrics]
-            choices = [banks.nearest(offsets, *pair)[0] for pair in zip(chosen, metrics, strict=True)]
-
-        padding = ((0, stretches * terms * group - cut.count), (0, 0), (0, 0))
-        weight = np.pad(cut.energy[..., None], padding).reshape(stretches, terms, group, -1, 1) + 1e-9
-        phase = np.pad(transform.blocks.phase, padding, "edge").reshape(*weight.shape[:-1], 6)
-        phase = ((weight * phase).sum(2) / weight.sum(2)).reshape(stretches, -1, 6)
-        filters = np.zeros((stretches, 2, max(map(len, chosen)), phase.shape[1], 2), np.float32)
-        for stretch, points in enumerate(chosen):
-            angle = math.tau * points @ phase[stretch].T
-            cos, sin = np.cos(angle), np.sin(angle)
-            filters[stretch, :, : len(points)] = np.stack([cos, sin], -1), np.stack([-sin, cos], -1)
-        filters = filters.reshape(stretches, -1, 2 * phase.shape[1])
-        return Codebook(offsets.astype(np.float32), filters, np.column_stack(choices).astype(np.int32)), metric
+        phase = codebooks.term_phases(transform.blocks.phase, cut.energy, group, terms)
+        return codebooks.fit(errors, metrics, phase, stage.codewords, stage.filters, self._rng), metrics.mean(0)

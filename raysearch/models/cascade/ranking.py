@@ -14,7 +14,7 @@ import numpy as np
 from raysearch.cw import coordinates, geometry, prior, signals
 from raysearch.cw.case import Case
 from raysearch.cw.source import Params
-from raysearch.models.cascade.plan import ANTENNA_MISMATCH
+from raysearch.models.cascade.codebooks import ANTENNA_MISMATCH
 
 FEATURES = 4
 LOUDNESS, DENSITY = 0, 3  # columns

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from raysearch.cw.case import DAY, Case
+from raysearch.cw.case import Case
+from raysearch.cw.constants import DAY
 from raysearch.errors import InputError
 from raysearch.models.base import ModelSettings, Preset
 
@@ -53,6 +54,8 @@ class CascadeSettings(ModelSettings):
     def check(self, case: Case) -> None:
         if not SPANS[0] <= case.span <= SPANS[1]:
             raise InputError(f"the cascade takes from 1 hour to 31 days of data, not {case.span / DAY:.3g} days")
+        if case.orbit:
+            raise InputError("the cascade model takes no orbit: use `raysearch search --asini`, or train another model")
         if case.observation.data_time <= 0:
             raise InputError("the observation holds no data: all its weights are zero")
 

@@ -68,10 +68,7 @@ def refine(spectra: Array, points: Array, stage: Stage, ops: Backend) -> tuple[A
     choice, power, mean, variance = ops.try_codewords(
         spectra, stage.transform.blocks, points, antenna(points), stage.codebook, stage.design.blocks_per_term
     )
-    # The cube root makes chi-squared laws of different degrees comparable (Wilson and Hilferty).
-    spread = variance / (9 * mean**2)
-    score = (xp.cbrt(power / mean) - 1 + spread) / xp.sqrt(spread)
-    return points + xp.asarray(stage.codebook.offsets)[choice], score
+    return points + xp.asarray(stage.codebook.offsets)[choice], arrays.significance(power, mean, variance)
 
 
 def antenna(points: Array) -> Array:

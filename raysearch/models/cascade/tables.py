@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 Array = Any  # of NumPy or JAX
 TERMS_PER_PASS = 8  # a track's terms are padded to a multiple of this
+COLUMNS_PER_PASS = 6  # and so are the coordinates of a point
 
 
 class Chirps(NamedTuple):
@@ -26,16 +27,16 @@ class Tracks(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """The geometry of short blocks of data, float32 [block, detector, 6]."""
+    """The geometry of short blocks of data. Phases are float32 for days, and float64 for months."""
 
-    phase: Array  # times a point: cycles at the block's centre
-    slope: Array  # times a point: cycles a sample
-    tensor: Array  # weighted detector tensor
+    phase: Array  # [block, detector, column]; times a point: cycles at the block's centre
+    slope: Array  # likewise: cycles a sample
+    tensor: Array  # float32 [block, detector, 6]: the weighted detector tensor
 
 
 class Codebook(NamedTuple):
     """Offsets to try around every candidate, each as one filter a stretch."""
 
-    offsets: Array  # float32 [codeword, 6]
+    offsets: Array  # float32 [codeword, column]
     filters: Array  # float32 [stretch, (real, imaginary) x filter, term x detector x (real, imaginary)]
     choices: Array  # int32 [codeword, stretch]

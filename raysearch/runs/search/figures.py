@@ -48,7 +48,7 @@ def on_the_sky(findings: Findings) -> Any:
 def against_spin_down(findings: Findings) -> Any:
     figure, axes = report.figure(WIDTH, 3.6)
     found = _quietest_first(findings)
-    for edge in findings.coverage.spin_down_ranges["f1dot"]:
+    for edge in findings.coverage.ranges["f1dot"]:
         axes.axhline(edge, color="grey", linewidth=0.6, zorder=0)
     _scatter(axes, found.freq, found.estimates["f1dot"], found, findings)
     axes.set_ylabel(r"Frequency derivative $\dot f$ (Hz/s)")

@@ -21,6 +21,7 @@ def write(out: Folder, findings: Findings, published: Published, facts: Mapping[
         Section("Result", " ".join(summary.statements(facts))),
         *_candidates(findings, published),
         _upper_limits(findings),
+        *_stages(findings),
         Section("Vetoed", f"{facts['vetoed']} set aside.", table=summary.shown(published.vetoed, ROWS_SHOWN)),
         *_data(findings),
         report.settings_section(out),
@@ -34,7 +35,7 @@ def _candidates(findings: Findings, published: Published) -> list[Section]:
         Section(
             "Candidates",
             "A p-value is the chance that noise alone gives so loud a candidate anywhere in this search. It comes from "
-            f"an exponential fit to the loudest of {background.windows:,} windows of Gaussian noise with the data's "
+            f"an exponential fit to the loudest of {background.windows:,} peaks of Gaussian noise with the data's "
             f"gaps and weights, {background.ratio:.3g} times as much as was searched. Parameters refer to GPS "
             f"{findings.coverage.epoch:.0f}, at the solar-system barycentre.",
             [figures.against_frequency(findings)],
@@ -56,7 +57,7 @@ def _candidates(findings: Findings, published: Published) -> list[Section]:
 def _upper_limits(findings: Findings) -> Section:
     limits, settings = findings.limits, findings.coverage.settings
     text = (
-        f"The h0 at which {100 * settings.confidence:g} % of signals, added to the band's most sensitive stretch, give "
+        f"The h0 at which {100 * settings.confidence:g} % of signals, added to the data, give "
         "a matching candidate that passes the vetoes and is louder than the band's loudest, with 95 % intervals. h0 is "
         "for all orientations, and the other two for the most and the least favourable. The share `excluded` of the "
         "band's sources lies too near a line and has no limit."
@@ -67,6 +68,18 @@ def _upper_limits(findings: Findings) -> Section:
     table = {key: limits[key][:LIMITS_SHOWN].tolist() for key in columns}
     table |= {key: [f"{edge:.10g}" for edge in table[key]] for key in ("freq_low", "freq_high")}
     return Section("Upper limits", text, figures.upper_limits(findings), table)
+
+
+def _stages(findings: Findings) -> list[Section]:
+    if not (stages := findings.stages):
+        return []
+    table = {
+        "Stage": stages["stage"].tolist(),
+        "Survivors": [f"{count:,}" for count in stages["survivors"].tolist()],
+        "Injections lost": ["" if share != share else f"{share:.0%}" for share in stages["injections_lost"].tolist()],
+    }
+    text = "What each stage passed on, and where it lost the limits' injections, which lie on both sides of the limit."
+    return [Section("Stages", text, table=table)]
 
 
 def _data(findings: Findings) -> list[Section]:

@@ -1,6 +1,7 @@
 """What search.json holds, and the sentences that the terminal and the report make of it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,9 @@ import numpy as np
 from raysearch.formats.folder import Table
 from raysearch.runs.search.tables import Published
 from raysearch.search import layout
-from raysearch.search.findings import Findings
+from raysearch.search.findings import Findings, Forecast
 from raysearch.search.significance import SIGNIFICANT
+from raysearch.units import duration_text
 
 _FORMATS = {
     "freq": ".7f",
@@ -31,8 +33,9 @@ def facts(findings: Findings, published: Published) -> dict[str, Any]:
     notes = zip(*(limits[key].tolist() for key in ("freq_low", "freq_high", "note")), strict=True)
     return {
         "band": coverage.band,
-        "ranges": {"freq": coverage.band, **coverage.spin_down_ranges, "sky": coverage.sky or "all"},
-        "limits_hold": "only for isolated, steady sources inside `ranges` whose tracks avoid the vetoed frequencies",
+        "ranges": {"freq": coverage.band, **coverage.ranges, "sky": coverage.sky or "all"},
+        "limits_hold": "only for steady sources inside `ranges` whose tracks avoid the vetoed frequencies",
+        "directory": str(Path.cwd()),  # from which relative paths lead to the data
         "start": coverage.epoch,
         "end": float(layout.time_range(coverage.sft_sets)[1]),
         "sfts": {each.detector: len(each.starts) for each in coverage.sft_sets},
@@ -61,10 +64,33 @@ def statements(facts: Mapping[str, Any]) -> list[str]:
         return lines
     lines.append(f"Searched: {ranges(facts['ranges'])}.")
     lines.append(
-        "A limit holds only inside these ranges, for isolated, steady sources, and not in the "
+        "A limit holds only inside these ranges, for steady sources, and not in the "
         f"{100 * facts['vetoed_share']:.3g} % of the band that lines veto."
     )
     return [*lines, *_limit_notes(facts["limit_notes"]), *(f"{each['text']}." for each in facts["left_out"])]
+
+
+def plan_text(forecast: Forecast) -> str:
+    row = {key: column[0] for key, column in plan_table([forecast]).items()}
+    return (
+        f"Plan: segments of {row['segment']} in {row['cells']} cells. Expect a depth D90 of {row['D90']} "
+        f"(h0 = {row['h0']}) for {row['CPU time']} of CPU time, and {row['memory']} a worker"
+    )
+
+
+def plan_table(forecasts: Sequence[Forecast]) -> dict[str, list[str]]:
+    def between(ends: Iterable[str]) -> str:
+        return " to ".join(dict.fromkeys(ends))
+
+    return {
+        "budget": [duration_text(each.budget) for each in forecasts],
+        "D90": [f"{each.depth:.1f}" for each in forecasts],
+        "h0": [f"{each.h0:.3g}" for each in forecasts],
+        "CPU time": [duration_text(each.seconds) for each in forecasts],
+        "memory": [f"{each.memory / 1e9:.1f} GB" for each in forecasts],
+        "segment": [between(map(duration_text, each.segments)) for each in forecasts],
+        "cells": [between(f"{count:,}" for count in each.cells) for each in forecasts],
+    }
 
 
 def ranges(searched: Mapping[str, Any]) -> str:
@@ -72,6 +98,8 @@ def ranges(searched: Mapping[str, Any]) -> str:
         return " to ".join(dict.fromkeys(f"{end + 0.0:.{digits}g}" for end in searched[key]))
 
     sky = "the whole sky" if searched["sky"] == "all" else "alpha {:.6g}, delta {:.6g} rad".format(*searched["sky"])
+    if "asini" in searched:
+        sky += f"; asini {between('asini', 6)} s; period {between('period', 12)} s; t_asc GPS {between('t_asc', 13)}"
     return f"{between('freq', 10)} Hz; f1dot {between('f1dot', 4)} Hz/s; f2dot {between('f2dot', 4)} Hz/s²; {sky}"
 
 

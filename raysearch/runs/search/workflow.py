@@ -1,5 +1,6 @@
 """A search, from settings to files. Everything that can be refused is refused before anything is written."""
 
+import dataclasses
 import functools
 import logging
 import tempfile
@@ -7,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from raysearch import fingerprints
+from raysearch import fingerprints, parallel
 from raysearch.cw.constants import DAY
 from raysearch.data import dataset, inputs
 from raysearch.formats.folder import Folder
@@ -16,46 +17,66 @@ from raysearch.runs import trained
 from raysearch.runs.engine import Engine
 from raysearch.runs.search import page, summary, tables
 from raysearch.runs.search.models import TrainedModel
-from raysearch.search import job as jobs
+from raysearch.search import job as window_job
 from raysearch.search import layout
-from raysearch.search.job import Job
+from raysearch.search import study as window_study
+from raysearch.search import worker as window_worker
+from raysearch.search.findings import Coverage, Findings, Forecast
+from raysearch.search.semicoherent import job, study, worker
 from raysearch.search.settings import SearchSettings
-from raysearch.search.study import Study
-from raysearch.search.worker import Searcher
 
 log = logging.getLogger(__name__)
 
 SUMMARY_FILE = "search.json"
 _ROWS_PRINTED = 5
 _PATHS = {"sfts", "channel", "run", "segments", "timestamps", "spectra", "lines"}
+OTHER_BUDGETS = (0.1, 10.0)  # as multiples, that a dry run also shows
 
 
 def search(settings: SearchSettings, out: Folder, engine: Engine) -> dict[str, Any]:
     """Write the tables and the report, or resume doing so. Returns what search.json holds."""
     with tempfile.TemporaryDirectory(prefix="raysearch-") as scratch:
         began = time.process_time()
-        job = prepare(settings, Path(scratch))
+        planned, forecasts = prepare(settings, Path(scratch))
         checking = time.process_time() - began
-        with claims.hold(out, _claim(job)) as out:
-            gpu = isinstance(job.model, TrainedModel) and job.model.settings.model.wants_gpu
-            log.info("Searching %s; results go to %s", _extent(job), out.location)
-            with engine.pool(functools.partial(Searcher, job), gpu) as pool:
-                findings = Study(job, pool, out.shards).run()
+        with claims.hold(out, _claim(planned)) as out:
+            log.info("Searching %s; results go to %s", _extent(planned), out.location)
+            for each in forecasts:
+                log.info("%s", summary.plan_text(each))
+            findings = run(planned, engine, out.shards)
             published = tables.write(out, findings)
             facts = summary.facts(findings, published) | {"checking_seconds": checking}
+            facts |= {"forecast": dataclasses.asdict(forecasts[0])} if forecasts else {}
             page.write(out, findings, published, facts)
             out.write_json(SUMMARY_FILE, facts)
     return facts
 
 
-def prepare(settings: SearchSettings, scratch: Path) -> Job:
-    """Check the files and the model, and plan the search. Converted strain goes to `scratch`."""
+def dry_run(settings: SearchSettings) -> list[Forecast]:
+    """What the search would reach and need, and then the same for the `OTHER_BUDGETS`. Nothing is written."""
+    with tempfile.TemporaryDirectory(prefix="raysearch-") as scratch:
+        planned, forecasts = job.planned(settings, inputs.open_sfts(settings, Path(scratch)), OTHER_BUDGETS)
+    log.info("Planned %s", _extent(planned))
+    return forecasts
+
+
+def prepare(settings: SearchSettings, scratch: Path) -> tuple[job.PlannedJob | window_job.Job, list[Forecast]]:
+    """Check the files and any model, and plan the search. Converted strain goes to `scratch`."""
     sft_sets = inputs.open_sfts(settings, scratch)
     if not settings.run:
-        return jobs.plain(settings, sft_sets)
+        return job.planned(settings, sft_sets)
     model = TrainedModel(locations.locate(settings.run))
     model.check(sft_sets, settings.band)
-    return jobs.trained(settings, sft_sets, model, model.settings.case)
+    return window_job.planned(settings, sft_sets, model, model.settings.case), []
+
+
+def run(planned: job.PlannedJob | window_job.Job, engine: Engine, store: parallel.Shards) -> Findings:
+    if isinstance(planned, job.PlannedJob):
+        with engine.pool(functools.partial(worker.RegionWorker, planned), False) as pool:
+            return study.PlannedSearch(planned, pool, store).run()
+    gpu = isinstance(planned.model, TrainedModel) and planned.model.settings.model.wants_gpu
+    with engine.pool(functools.partial(window_worker.Searcher, planned), gpu) as pool:
+        return window_study.Study(planned, pool, store).run()
 
 
 def describe(folder: Folder) -> str:
@@ -65,18 +86,19 @@ def describe(folder: Folder) -> str:
     return "\n".join([*table, *summary.statements(folder.read_json(SUMMARY_FILE))])
 
 
-def _claim(job: Job) -> claims.Claim:
+def _claim(covered: Coverage) -> claims.Claim:
     """Files count by their content, so they may move between attempts."""
+    run = covered.settings.run
     inputs = {
-        "data": dataset.fingerprint(job.sft_sets),
-        "lists": fingerprints.of([job.lines, job.spectra]),
-        "model": trained.model_sha256(job.model.folder) if isinstance(job.model, TrainedModel) else None,
+        "data": dataset.fingerprint(covered.sft_sets),
+        "lists": fingerprints.of([covered.lines, covered.spectra]),
+        "model": trained.model_sha256(locations.locate(run)) if run else None,
     }
-    return claims.Claim("search", job.settings, inputs, movable=_PATHS)
+    return claims.Claim("search", covered.settings, inputs, movable=_PATHS)
 
 
-def _extent(job: Job) -> str:
-    days = (layout.time_range(job.sft_sets)[1] - job.epoch) / DAY
-    counts = ", ".join(f"{len(each.starts):,} {each.detector}" for each in job.sft_sets)
-    band = "{:.10g} to {:.10g} Hz".format(*job.band)
-    return f"{band} in {counts} SFTs over {days:.3g} days, as {len(job.stretches)} stretch(es)"
+def _extent(covered: Coverage) -> str:
+    days = (layout.time_range(covered.sft_sets)[1] - covered.epoch) / DAY
+    counts = ", ".join(f"{len(each.starts):,} {each.detector}" for each in covered.sft_sets)
+    stretches = f", as {len(covered.stretches)} stretches" * (len(covered.stretches) > 1)
+    return "{:.10g} to {:.10g} Hz".format(*covered.band) + f" in {counts} SFTs over {days:.3g} days{stretches}"

@@ -1,0 +1,157 @@
+"""Depth against cost, for signals that LAL wrote: by whole blind searches, or each signal in its own cell."""
+
+import resource
+import shutil
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import raysearch
+from benchmarks.months.data import BAND, DETECTORS, PRIORS, SQRT_SN, Data
+from raysearch import streams
+from raysearch.cw import geometry, prior, signals, source
+from raysearch.runs.search import workflow
+from raysearch.search import limits, recovery
+from raysearch.search.records import part_of, parts_of
+from raysearch.search.semicoherent.cells import CellSearch
+from raysearch.search.semicoherent.worker import RegionWorker
+from raysearch.search.settings import SearchSettings
+from raysearch.search.significance import SIGNIFICANT, Background
+
+PER = 0.05  # Hz to which costs refer
+SAME_FREQ = 5e-6  # Hz between a signal and its candidate; the signals lie a thousand times farther apart
+SAMPLED_BATCHES = 6
+
+
+@dataclass(frozen=True)
+class Row:
+    kind: str
+    run: str
+    budget: float  # CPU s for each `PER`
+    settings: dict[str, Any] = field(default_factory=dict)
+    disturbed: bool = False
+
+
+ROWS = {
+    "default": Row("all-sky", "O3a", 60),
+    "tenfold": Row("all-sky", "O3a", 600),
+    "wide": Row("all-sky", "O3a", 600, {"f1dot": (-2.7e-9, 2e-10)}),
+    "year": Row("all-sky", "O3", 600),
+    "lines": Row("all-sky", "O3a", 60, disturbed=True),
+    "stretch": Row("all-sky", "O3a", 60, {"stretch": "10 days"}),
+    "casa": Row("casa", "O3a", 60),
+    "scox1": Row("scox1", "O3a", 60),
+}
+
+
+class Trial:
+    """A row's SFTs, whose signals lie round the power at which the planner expects to find half."""
+
+    def __init__(self, row: Row, shared: Path, work: Path, count: int, band: tuple[float, float] = BAND) -> None:
+        self.data, self.folder, self.band = Data(shared, work, row.kind, row.run, count), work / "sfts", band
+        given = {"sfts": str(self.folder), "band": band, "budget": row.budget * (band[1] - band[0]) / PER}
+        self.given = given | PRIORS[row.kind] | row.settings
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.data.write(self.folder, 0)
+        half_way = self.prepare()[0].plan.regions[0].option.half_way
+        scale = np.sqrt(half_way) / np.median(self.data.rho(1))
+        self.data.write(self.folder, scale, disturbed=row.disturbed)
+        drawn = self.data.sources()
+        inside = (band[0] < drawn["freq"]) & (drawn["freq"] < band[1])
+        self.sources, self.rho = {key: column[inside] for key, column in drawn.items()}, self.data.rho(scale)[inside]
+
+    def prepare(self) -> Any:
+        return workflow.prepare(SearchSettings.parse(self.given), self.folder)
+
+    def depth(self, found: np.ndarray) -> str:
+        case = self.data.case()
+        population = prior.draw_sources(case, streams.generator(0, "benchmark/population"), limits.SOURCES, depth=1.0)
+        quantiles = recovery.quantiles(np.sqrt(signals.rho_squared(case, population)))
+        curve = recovery.Curve.fitted(self.rho, found)
+        value, high, low = 1 / np.array(curve.scale_for(quantiles, 0.9))
+        counted = f"{found.sum()} of {len(found)} found, half at rho² {curve.half_way**2:.0f}"
+        return f"D90 {value:.1f} ({low:.1f} to {high:.1f}); {counted}"
+
+    def per_band(self, seconds: float) -> float:
+        return seconds * PER / (self.band[1] - self.band[0])
+
+
+def blind(trial: Trial) -> None:
+    out, began = trial.folder.with_name("results"), time.process_time()
+    shutil.rmtree(out, ignore_errors=True)
+    result = raysearch.search_sfts(**trial.given, out=str(out), engine="local", tracking=False)
+    seconds, facts = time.process_time() - began, result.folder.read_json("search.json")
+    loud = result.candidates.query(f"p_value < {SIGNIFICANT}")
+    matches = np.abs(loud.freq.to_numpy() - trial.sources["freq"][:, None]) < SAME_FREQ
+    print(trial.depth(matches.any(1)), f"; forecast {facts['forecast']['depth']:.1f}")
+    print(f"{(~matches.any(0)).sum()} other significant candidates; {len(result.vetoed)} vetoed")
+    print({key: round(trial.per_band(value), 1) for key, value in facts.items() if key.endswith("_seconds")})
+    print(
+        f"{trial.per_band(seconds):.1f} CPU-s for 50 mHz; forecast {trial.per_band(facts['forecast']['seconds']):.1f}"
+    )
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    print(f"{peak / 1e9:.2f} GB; forecast {facts['forecast']['memory'] / 1e9:.2f}")
+    if len(loud):
+        ratios = lals_two_f(trial.folder, loud.head(20).to_dict("records")) / loud.two_f.head(20).to_numpy()
+        print(f"LAL's 2F over the table's, for the 20 loudest: {ratios.min():.3f} to {ratios.max():.3f}")
+
+
+def own_cells(trial: Trial) -> None:
+    """Each signal's own tile with the cuts of a sample of batches, whose cost stands for all."""
+    job, (forecast,) = trial.prepare()
+    plan, searcher = job.plan, RegionWorker(job)
+    noise = part_of(searcher.simulate(range(min(plan.noise_batches, 2 * SAMPLED_BATCHES))), "noise")["statistic"]
+    total = int(plan.first_batches[-1])
+    threshold = Background(noise, len(noise), min(plan.noise_batches, 2 * SAMPLED_BATCHES) / total).threshold
+    found, measured, expected = np.zeros(len(trial.rho), bool), 0.0, 0.0
+    cells = plan.regions[0].design.grid.cells_at(plan.regions[0].design.space.places_of(trial.sources))
+    for index, region in enumerate(plan.regions):
+        sample = np.linspace(*plan.first_batches[index : index + 2], SAMPLED_BATCHES + 2)[1:-1].astype(int).tolist()
+        parts = [parts_of(searcher.search(range(batch, batch + 1)))[str(index)] for batch in sample[:1] + sample][1:]
+        measured += np.mean([part["search_seconds"] for part in parts]) * region.batches
+        expected += region.tiles * region.option.tile_seconds + region.batches * region.option.batch_seconds
+        cuts, spectra = np.median([part["cuts"] for part in parts], 0), searcher.spectra_of(index, ())
+        bank, ladder = searcher.tables(region.design)
+        search = CellSearch(bank, spectra)
+        inside = (region.band[0] <= trial.sources["freq"]) & (trial.sources["freq"] < region.band[1])
+        for row in np.flatnonzero(inside & np.isin(cells, region.cells)):
+            signal = {key: float(column[row]) for key, column in trial.sources.items()}
+            tile = region.tile_at(int(cells[row]), bank.seen_at(signal, int(cells[row])))
+            points = search.search(*region.place(tile)).climbers
+            if len(top := ladder.climb(spectra, points, np.zeros(len(points)), 0, cuts).points):
+                finalists = ladder.finalists(spectra, top)
+                near = np.abs(finalists.params["freq"] - signal["freq"]) < SAME_FREQ
+                found[row] = np.any(near & (finalists.two_f.sum(1) > threshold))
+    share = 1 + plan.noise_batches / total
+    print(trial.depth(found), f"; forecast {forecast.depth:.1f}; threshold {threshold:.0f}")
+    seconds = forecast.seconds + (measured - expected) * share
+    print(f"{trial.per_band(seconds):.0f} CPU-s for 50 mHz; forecast {trial.per_band(forecast.seconds):.0f}")
+    design = plan.regions[0].design
+    print(f"{design.segment / 3600:.1f} h, {design.grid.count} cells, {len(bank.tracks)} tracks")
+
+
+def lals_two_f(folder: Path, candidates: list[dict[str, float]], sqrt_sn: float | None = SQRT_SN) -> np.ndarray:
+    """Over all the SFTs, with 32 Dirichlet terms. Parameters refer to `stretch_start`."""
+    import lal
+    import lalpulsar
+
+    options, floor = lalpulsar.FstatOptionalArgs(lalpulsar.FstatOptionalArgsDefaults), lalpulsar.MultiNoiseFloor()
+    options.FstatMethod, options.Dterms = lalpulsar.FMETHOD_DEMOD_GENERIC, 32 if sqrt_sn else 16
+    if sqrt_sn:
+        floor.length, floor.sqrtSn[:2], options.runningMedianWindow = len(DETECTORS), sqrt_sn, 3
+        options.assumeSqrtSX = floor
+    found, catalogue = [], lalpulsar.SFTdataFind(str(folder / "*.sft"), None)
+    reach = min(each["track_low"] for each in candidates), max(each["track_high"] for each in candidates)
+    data = lalpulsar.CreateFstatInput(catalogue, *reach, 0, geometry.ephemeris(), options)
+    for each in candidates:
+        point, results = lalpulsar.PulsarDopplerParams(), lalpulsar.FstatResults()
+        point.refTime, point.Alpha, point.Delta = lal.LIGOTimeGPS(each["stretch_start"]), each["alpha"], each["delta"]
+        point.fkdot[:3] = [each[key] for key in source.SPIN]
+        if source.has_orbit(each):
+            point.asini, point.period, point.tp = each["asini"], each["period"], lal.LIGOTimeGPS(each["t_asc"])
+        lalpulsar.ComputeFstat(results, data, point, 1, lalpulsar.FSTATQ_2F)
+        found.append(results.twoF[0])
+    return np.array(found)

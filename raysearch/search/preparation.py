@@ -1,0 +1,31 @@
+"""The checks of a user's lists and files that come before any kind of search."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from raysearch.data import conversion, screening
+from raysearch.data.dataset import SftSet
+from raysearch.errors import InputError
+from raysearch.formats import lists
+from raysearch.formats.folder import Table, join_tables
+from raysearch.formats.lines import read_lines
+from raysearch.search.settings import SearchSettings
+
+
+def read_lists(settings: SearchSettings, band: tuple[float, float]) -> tuple[Table | None, dict[str, np.ndarray]]:
+    """The known lines, and each detector's known spectrum."""
+    lines = join_tables([read_lines(path) for path in settings.lines]) if settings.lines else None
+    return lines, {str(name): _spectrum(path, band) for name, path in settings.spectra.items()}
+
+
+def screened(sft_sets: Sequence[SftSet], low: float, high: float) -> list[SftSet]:
+    """The SFTs that are fit for a search that reads from `low` to `high` Hz."""
+    return [screening.screened(own, low - conversion.margin(own), high + conversion.margin(own)) for own in sft_sets]
+
+
+def _spectrum(path: str, band: tuple[float, float]) -> np.ndarray:
+    points = lists.read_spectrum(path)
+    if not points[0, 0] <= band[0] <= band[1] <= points[-1, 0]:
+        raise InputError(f"{path} covers {points[0, 0]:g} to {points[-1, 0]:g} Hz, not the band")
+    return points

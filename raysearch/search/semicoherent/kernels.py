@@ -1,0 +1,356 @@
+"""The inner loops of a cell's search. `tests/search/test_cells.py` holds the plain form of each."""
+
+import numba
+import numpy as np
+from numpy import float32, int8, int32, uint32, uint64
+
+from raysearch.cw.kernels import turn
+from raysearch.search.semicoherent.tree import LANES, Tree
+from raysearch.search.semicoherent.vectors import (
+    PRODUCT_COLUMNS,
+    PRODUCT_ROWS,
+    lowest_bit,
+    store_half_sum,
+    store_product,
+    sums_at_least,
+)
+
+_kernel = numba.njit(cache=True, fastmath={"contract", "reassoc", "nsz", "arcp"}, nogil=True, error_model="numpy")
+_HIGHEST_SUM = 1024  # more than a track's bytes can add up to
+
+
+@_kernel
+def filter_segment(
+    spectra: np.ndarray,
+    first_bins: np.ndarray,
+    cycles: np.ndarray,
+    patterns: np.ndarray,
+    twiddles: np.ndarray,
+    terms: np.ndarray,
+) -> None:
+    """Demodulate a segment's block `spectra` [block, detector, bin] to a cell's centre, and add the detectors.
+
+    `first_bins` and `cycles` are [block, detector], and `patterns` [block, detector, (a, b)]. `twiddles`
+    [block, (real, imaginary), bin] move phases to the segment's middle.
+    `terms` is [block, (real, imaginary), (a, b), bin].
+    """
+    detectors, bins = spectra.shape[1], terms.shape[3]
+    band, turned = np.empty(bins, np.complex64), np.zeros((2, max(2, detectors), bins), float32)
+    terms[len(spectra) :] = 0
+    for block in range(len(spectra)):
+        own = patterns[block]
+        for d in range(detectors):
+            if own[d, 0] != 0 or own[d, 1] != 0:  # else a gap
+                _copy_from_ring(spectra[block, d], first_bins[block, d], band)
+                _turn(band, cycles[block, d], twiddles[block, 0], twiddles[block, 1], turned[0, d], turned[1, d])
+        for part in range(2):
+            _mix(turned[part], own, terms[block, part, 0], terms[block, part, 1])
+
+
+@_kernel
+def _copy_from_ring(ring: np.ndarray, first: int, out: np.ndarray) -> None:
+    values, copies, done = ring.view(uint64), out.view(uint64), 0
+    while done < len(out):
+        start = (first + done) % len(ring)
+        count = min(len(out) - done, len(ring) - start)
+        for i in range(uint64(count)):
+            copies[uint64(done) + i] = values[uint64(start) + i]
+        done += count
+
+
+@_kernel
+def _turn(
+    values: np.ndarray, cycles: float, cos: np.ndarray, sin: np.ndarray, real: np.ndarray, imaginary: np.ndarray
+) -> None:
+    """`values` turned back by `cycles`, and forward by each one's own angle."""
+    c, s = turn(cycles)
+    for i in range(len(values)):
+        x, y = values[i].real * c + values[i].imag * s, values[i].imag * c - values[i].real * s
+        real[i], imaginary[i] = x * cos[i] - y * sin[i], x * sin[i] + y * cos[i]
+
+
+@_kernel
+def _mix(values: np.ndarray, patterns: np.ndarray, fa: np.ndarray, fb: np.ndarray) -> None:
+    """The sums over detectors of `values` [detector, bin] times the antenna `patterns` [detector, (a, b)]."""
+    a0, b0, first, second = patterns[0, 0], patterns[0, 1], values[0], values[1]
+    a1, b1 = (patterns[1, 0], patterns[1, 1]) if len(patterns) > 1 else (float32(0), float32(0))
+    for i in range(len(fa)):
+        x, y = first[i], second[i]
+        fa[i], fb[i] = a0 * x + a1 * y, b0 * x + b1 * y
+    for detector in range(2, len(patterns)):
+        a, b, further = patterns[detector, 0], patterns[detector, 1], values[detector]
+        for i in range(len(fa)):
+            fa[i], fb[i] = fa[i] + a * further[i], fb[i] + b * further[i]
+
+
+@_kernel
+def _byte(value: float) -> int:
+    value = value if value < float32(127) else float32(127)
+    return int32(np.rint(value if value > float32(-127) else float32(-127)))
+
+
+@_kernel
+def segment_spectra(
+    spectra: np.ndarray,
+    first_bins: np.ndarray,
+    cycles: np.ndarray,
+    patterns: np.ndarray,
+    first_blocks: np.ndarray,
+    twiddles: np.ndarray,
+    transform: np.ndarray,
+    offsets: np.ndarray,
+    scale: float,
+    order: np.ndarray,
+    amplitudes: np.ndarray,
+    leaves: np.ndarray,
+) -> None:
+    """Fa and Fb of each segment as four bytes, and `scale` times their power plus the segment's offset as one.
+
+    Each bin of the blocks' spectra is divided into steps by a Fourier sum over the blocks. Blocks and steps that mirror
+    each other share their products, so `transform` is [(cos, sin), step / 2 in fours, block / 2, 4]. `amplitudes` is
+    uint32 [segment, step x bin], and `leaves` int8 [segment, row, n] takes the places `order` [row, n] of that.
+    """
+    blocks, _, bins = twiddles.shape
+    steps, pairs, length = amplitudes.shape[1] // bins, transform.shape[2], 4 * bins
+    terms, mirrored = np.empty((blocks, 2, 2, bins), float32), np.empty((2, pairs, length), float32)
+    products, both = np.empty((2, PRODUCT_ROWS, length), float32), np.empty((2, 2, bins), float32)
+    levels, flat = np.empty(steps * bins, int8), terms.reshape(blocks, length)
+    for segment in range(len(first_blocks)):
+        part = slice(first_blocks[segment], first_blocks[segment] + blocks)
+        filter_segment(spectra[part], first_bins[part], cycles[part], patterns[part], twiddles, terms)
+        for pair in range(pairs):
+            _sum_and_difference(flat[pair], flat[blocks - 1 - pair], mirrored[0, pair], mirrored[1, pair])
+        for step in range((steps + 1) // 2):
+            if step % PRODUCT_ROWS == 0:
+                for kind in range(2):
+                    _product(transform[kind, step // PRODUCT_ROWS], mirrored[kind], products[kind])
+            for own, sign in ((step, float32(1)), (steps - 1 - step, float32(-1))):
+                if sign > 0 or own != step:
+                    _less_i_times(
+                        products[0, step % PRODUCT_ROWS], products[1, step % PRODUCT_ROWS], sign, both.reshape(-1)
+                    )
+                    parts = both[0, 0], both[1, 0], both[0, 1], both[1, 1]
+                    _pack(*parts, amplitudes[segment, own * bins :])
+                    _power(*parts, scale, offsets[segment], levels[own * bins :])
+        for row in range(len(order)):
+            _reorder(levels, order[row], leaves[segment, row])
+
+
+@_kernel
+def _sum_and_difference(early: np.ndarray, late: np.ndarray, sums: np.ndarray, differences: np.ndarray) -> None:
+    for i in range(len(sums)):
+        x, y = early[i], late[i]
+        sums[i], differences[i] = x + y, x - y
+
+
+@_kernel
+def _product(factors: np.ndarray, terms: np.ndarray, out: np.ndarray) -> None:
+    """out = factors.T @ terms"""
+    count, stride = uint64(len(terms)), uint64(4 * terms.shape[1])
+    for first in range(0, 4 * terms.shape[1], 4 * PRODUCT_COLUMNS):
+        shift = uint64(first)
+        store_product(factors.ctypes.data, terms.ctypes.data + shift, out.ctypes.data + shift, count, stride)
+
+
+@_kernel
+def _less_i_times(one: np.ndarray, other: np.ndarray, sign: float, out: np.ndarray) -> None:
+    """out = one - i sign other, for complex vectors whose real parts precede their imaginary ones."""
+    half = uint64(len(out) // 2)
+    for i in range(half):
+        out[i] = one[i] + sign * other[half + i]
+    for i in range(half):
+        out[half + i] = one[half + i] - sign * other[i]
+
+
+@_kernel
+def _pack(ra: np.ndarray, ia: np.ndarray, rb: np.ndarray, ib: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(ra)):
+        low, high = (_byte(ra[i]) & 255) | (_byte(ia[i]) & 255) << 8, (_byte(rb[i]) & 255) | (_byte(ib[i]) & 255) << 8
+        out[i] = uint32(low | high << 16)
+
+
+@_kernel
+def _power(
+    ra: np.ndarray, ia: np.ndarray, rb: np.ndarray, ib: np.ndarray, scale: float, offset: float, out: np.ndarray
+) -> None:
+    for i in range(len(ra)):
+        out[i] = _byte(scale * (ra[i] * ra[i] + ia[i] * ia[i] + rb[i] * rb[i] + ib[i] * ib[i]) + offset)
+
+
+@_kernel
+def _reorder(values: np.ndarray, order: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(order)):
+        out[i] = values[order[i]]
+
+
+@_kernel
+def groups_needed(tree: Tree, tracks: np.ndarray, first_group: int) -> np.ndarray:
+    """The group rows that `tracks` need, counted from `first_group`, in an order in which they can be summed."""
+    needed = np.zeros(first_group + len(tree.group_rows), np.bool_)
+    for track in tracks:
+        for row in tree.top_rows[track]:
+            needed[row] = True
+    for group in range(len(tree.group_rows)):
+        if needed[first_group + group]:
+            for row in tree.group_rows[group]:
+                needed[row] = True
+    return np.flatnonzero(needed[first_group:])[::-1].copy()
+
+
+@_kernel
+def sum_groups(rows: np.ndarray, tree: Tree, groups: np.ndarray, bins: int) -> None:
+    """Fill the `groups` of the buffer `rows`, for a tile of so many `bins`."""
+    address, at = uint64(rows.ctypes.data), tree.group_starts
+    for g in groups:
+        starts = uint64(at[g, 0]), uint64(at[g, 1]), uint64(at[g, 2]), uint64(at[g, 3]), uint64(at[g, 4])
+        for first in range(0, bins + tree.group_extra[g], LANES):
+            store_half_sum(address + uint64(first), starts)
+
+
+@_kernel
+def _track_sum(rows: np.ndarray, starts: tuple, index: int) -> int:
+    total = 0
+    for start in starts:
+        total += rows[start + uint64(index)]
+    return total
+
+
+@_kernel
+def peaks(rows: np.ndarray, tree: Tree, tracks: np.ndarray, bins: int, cut: int, keep: int) -> np.ndarray:
+    """[n, (track, bin, sum)] of the maxima along frequency that reach `cut`. The cut rises while `keep` remain."""
+    address, at = uint64(rows.ctypes.data), tree.top_starts
+    found, held = np.empty((4 * keep + bins, 3), int32), 0
+    counts, above = np.zeros(_HIGHEST_SUM, int32), 0
+    for t in tracks:
+        starts = (
+            uint64(at[t, 0]),
+            uint64(at[t, 1]),
+            uint64(at[t, 2]),
+            uint64(at[t, 3]),
+            uint64(at[t, 4]),
+            uint64(at[t, 5]),
+        )
+        for first in range(0, bins, LANES):
+            loud = sums_at_least(address + uint64(first), starts, int8(min(cut, 127)))
+            while loud:
+                i = first + lowest_bit(loud)
+                loud &= loud - uint64(1)
+                total = _track_sum(rows, starts, i)
+                if (
+                    i < bins
+                    and total >= cut
+                    and _track_sum(rows, starts, i - 1) < total >= _track_sum(rows, starts, i + 1)
+                ):
+                    found[held, 0], found[held, 1], found[held, 2] = t, i, total
+                    counts[total] += 1
+                    held, above = held + 1, above + 1
+        while above - counts[cut] >= keep or above > 3 * keep:
+            above, cut = above - counts[cut], cut + 1
+        if held > 4 * keep:
+            held = _drop_below(found, held, cut)
+    return found[: _drop_below(found, held, cut)]
+
+
+@_kernel
+def _drop_below(found: np.ndarray, held: int, cut: int) -> int:
+    kept = 0
+    for row in range(held):
+        if found[row, 2] >= cut:
+            found[kept, 0], found[kept, 1], found[kept, 2] = found[row, 0], found[row, 1], found[row, 2]
+            kept += 1
+    return kept
+
+
+@_kernel
+def _combine(vector: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+    """out += vector @ points"""
+    for column in range(len(vector)):
+        factor, values = vector[column], points[column]
+        for i in range(len(out)):
+            out[i] += factor * values[i]
+
+
+@_kernel
+def _along_tracks(
+    amplitudes: np.ndarray,
+    places: np.ndarray,
+    slope: np.ndarray,
+    points: np.ndarray,
+    steps: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """One segment's `amplitudes` at each point's frequency, which is `steps` from the middle of `places`."""
+    middle, index = len(places) // 2, np.empty(len(out), uint32)
+    steps[:] = 0
+    _combine(slope, points, steps)
+    for i in range(len(out)):
+        steps[i] = min(max(np.rint(steps[i]), float32(-middle)), float32(middle - 1))
+        index[i] = int32(steps[i]) + middle
+    for i in range(len(out)):
+        out[i] = amplitudes[places[index[i]]]
+
+
+@_kernel
+def _unpacked(packed: int) -> tuple[float, float, float, float]:
+    """The real and imaginary part of Fa, and of Fb."""
+    return float32(int8(packed)), float32(int8(packed >> 8)), float32(int8(packed >> 16)), float32(int8(packed >> 24))
+
+
+@_kernel
+def polarisation_sums(amplitudes: np.ndarray, places: np.ndarray, slopes: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """[4, point]: the sums over segments of |Fa|², |Fb|², and the real and imaginary part of Fa Fb*.
+
+    `points` is [column, point], and `slopes` [segment, column] turns them into steps from the middle of `places`.
+    """
+    count = points.shape[1]
+    sums, steps, packed = np.zeros((4, count), float32), np.empty(count, float32), np.empty(count, uint32)
+    aa, bb, real, imaginary = sums[0], sums[1], sums[2], sums[3]
+    for segment in range(len(slopes)):
+        _along_tracks(amplitudes[segment], places, slopes[segment], points, steps, packed)
+        for i in range(count):
+            ra, ia, rb, ib = _unpacked(packed[i])
+            aa[i] += ra * ra + ia * ia
+            bb[i] += rb * rb + ib * ib
+            real[i] += ra * rb + ia * ib
+            imaginary[i] += ia * rb - ra * ib
+    return sums
+
+
+@_kernel
+def neighbour_products(
+    amplitudes: np.ndarray,
+    places: np.ndarray,
+    slopes: np.ndarray,
+    advances: np.ndarray,
+    leads: np.ndarray,
+    points: np.ndarray,
+    polarisations: np.ndarray,
+) -> np.ndarray:
+    """[segment, (real, imaginary), point]: each segment's amplitude times the conjugate of the one before.
+
+    An amplitude is p0 Fa + (p1 + i p2) Fb, for `polarisations` [3, point], in the phase of its point. That phase
+    grows by `advances` [segment, column] from the segment before, less `leads` [segment] cycles for each step.
+    """
+    count = points.shape[1]
+    products, work = np.empty((len(slopes), 2, count), float32), np.zeros((6, count), float32)
+    steps, cycles, real, imaginary, real_before, imaginary_before = work[0], work[1], work[2], work[3], work[4], work[5]
+    packed, (p0, p1, p2) = np.empty(count, uint32), (polarisations[0], polarisations[1], polarisations[2])
+    for segment in range(len(slopes)):
+        _along_tracks(amplitudes[segment], places, slopes[segment], points, steps, packed)
+        _combine(advances[segment], points, cycles)
+        lead = leads[segment]
+        for i in range(count):
+            cycles[i] -= lead * steps[i] + np.rint(cycles[i])
+        for i in range(count):
+            ra, ia, rb, ib = _unpacked(packed[i])
+            real[i], imaginary[i] = p0[i] * ra + p1[i] * rb - p2[i] * ib, p0[i] * ia + p1[i] * ib + p2[i] * rb
+        to_real, to_imaginary = products[segment, 0], products[segment, 1]
+        for i in range(count):
+            x = real[i] * real_before[i] + imaginary[i] * imaginary_before[i]
+            y = imaginary[i] * real_before[i] - real[i] * imaginary_before[i]
+            cos, sin = turn(cycles[i])
+            to_real[i], to_imaginary[i] = x * cos + y * sin, y * cos - x * sin
+        for i in range(count):
+            cycles[i] = lead * steps[i]
+        real, imaginary, real_before, imaginary_before = real_before, imaginary_before, real, imaginary
+    return products

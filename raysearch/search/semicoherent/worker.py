@@ -1,0 +1,297 @@
+"""The work of a search, shard by shard: its batches, noise like the data, close looks, and injections."""
+
+import functools
+import itertools
+import math
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from raysearch import streams
+from raysearch.cw import fstatistic, geometry
+from raysearch.cw.source import Params, Source
+from raysearch.formats.folder import Table
+from raysearch.search import limits
+from raysearch.search.candidates import Veto
+from raysearch.search.findings import Spectrogram
+from raysearch.search.records import as_record
+from raysearch.search.semicoherent import band as bands
+from raysearch.search.semicoherent import inspection, peaks, pictures, spectra
+from raysearch.search.semicoherent.bank import CellBank
+from raysearch.search.semicoherent.cells import CellSearch
+from raysearch.search.semicoherent.design import CellDesign
+from raysearch.search.semicoherent.inspection import Inspector, Known, Residual
+from raysearch.search.semicoherent.job import PlannedJob
+from raysearch.search.semicoherent.ladder import Finalists, Ladder
+from raysearch.search.semicoherent.peaks import PeakTable
+from raysearch.search.semicoherent.planner import Region
+from raysearch.search.semicoherent.spectra import BlockSpectra
+
+STAGES = ("templates", "sums", "neighbours", "ladder", "loudest")  # what a signal must get through
+CROWD_BINS = 64  # of a tile: the reach of a strong signal's side peaks, or of the many tracks that cross it
+KEPT = 300  # peaks of a shard that count, and as many vetoed ones
+LEAST_KEPT = 16  # of each region in it
+NEAR = 2.0  # the mismatch in a segment, up to which a survivor stands for an injection
+NOTABLE = 0.85  # of the expected threshold; a louder peak outside its region's band is kept, to be subtracted
+
+
+class Again(NamedTuple):
+    """A shard: batches of a region's tiles, searched once more without the `known` sources."""
+
+    region: int
+    batches: tuple[Sequence[int], ...]
+    known: tuple[Known, ...]
+
+
+class LoudPeaks(NamedTuple):
+    """A shard: the loudest peaks of a region, from which the `known` sources are already subtracted."""
+
+    region: int
+    peaks: PeakTable
+    known: tuple[Known, ...]
+    notable: float  # the statistic below which a peak is explained by the louder ones
+    significant: float  # and above which it is subtracted
+
+
+class RegionInjections(NamedTuple):
+    """A shard: those signals of a batch that lie in one region."""
+
+    region: int
+    batch: limits.Batch
+    known: tuple[Known, ...]
+    cuts: tuple[float, ...]  # that the ladder applied there
+
+
+class RegionWorker:
+    """A worker's state. It keeps one design's tables and one region's data, so memory does not grow with the search."""
+
+    def __init__(self, job: PlannedJob) -> None:
+        self.job, self.regions = job, job.plan.regions
+        self._design: CellDesign | None = None
+        self._residual: tuple[int, Residual] | None = None
+        self._spectra: tuple[Any, BlockSpectra] | None = None
+        self._reading = 0.0
+
+    def search(self, batches: range) -> Table:
+        """A record with a part for each region that these batches of the plan reach."""
+        located = itertools.groupby(map(self.job.plan.located, batches), lambda each: each[0])
+        work = {region: [tiles for _, tiles in own] for region, own in located}
+        keep = max(LEAST_KEPT, max(KEPT, self.job.settings.keep) // len(work))
+        return as_record(**{str(region): self._searched(region, tiles, (), keep) for region, tiles in work.items()})
+
+    def search_again(self, shard: Again) -> Table:
+        return as_record(**{str(shard.region): self._searched(*shard, KEPT)})
+
+    def simulate(self, draws: range) -> Table:
+        """The statistic of the peaks in noise. The `draws` of the plan's noise batches spread evenly over its own."""
+        plan, found, began = self.job.plan, [], time.process_time()
+        total = int(plan.first_batches[-1])
+        numbers = [
+            draw if plan.noise_batches > total else (2 * draw + 1) * total // (2 * plan.noise_batches) for draw in draws
+        ]
+        places = [(number // total, *plan.located(number % total)) for number in numbers]
+        for (repeat, index), own in itertools.groupby(places, lambda each: each[:2]):
+            region, self._spectra = self.regions[index], None
+            rng = streams.generator(self.job.settings.seed, "search/noise", index, repeat)
+            noise = bands.simulated(region.design.timeline, self._windows(index).length, rng)
+            simulated = BlockSpectra.of(noise, region.design.timeline, region.design.oversampling)
+            rows = self._climbed(index, simulated, [tiles for *_, tiles in own], 1.0, KEPT)[0]
+            found.append(rows.statistic[rows.passed & rows.may_lie_in(region.band)])
+        return as_record(noise={"statistic": np.concatenate(found), "seconds": time.process_time() - began})
+
+    def look_closely(self, shard: LoudPeaks) -> Table:
+        """A record of the `peaks` that remain, and of which of them are `subtracted`."""
+        began, data = time.process_time(), self._less(shard.region, shard.known)
+        inspector, self._spectra = Inspector(data, self.job.lines, self.job.settings.veto), None
+        rows, subtracted, whole = [shard.peaks[:0]], [], []
+        for row in range(len(shard.peaks)):
+            peak = shard.peaks[[row]]
+            if not (look := inspector.look(peak.source(0), shard.notable)):
+                continue
+            rows.append(inspection.as_peak(look, peak, data))
+            subtracted.append(bool(rows[-1].passed[0] and rows[-1].statistic[0] > shard.significant))
+            whole.append(look.whole)
+            if subtracted[-1]:
+                data.subtract(Known.of(rows[-1].source(0), look.whole))
+        facts = {"subtracted": np.array(subtracted, bool), "whole": np.array(whole, bool)}
+        return as_record(
+            peaks=PeakTable.joined(rows).as_columns(), facts=facts | {"seconds": time.process_time() - began}
+        )
+
+    def inject(self, shards: Sequence[RegionInjections]) -> Table:
+        return as_record(**{str(row): self._injected(shard) for row, shard in enumerate(shards)})
+
+    def spectrogram(self, shard: tuple[int, Source]) -> Spectrogram:
+        return pictures.spectrogram(self._read(shard[0]).original.baseband, shard[1])
+
+    def _injected(self, shard: RegionInjections) -> dict[str, Any]:
+        """Each injection's `rho`, and how many of the `STAGES` it `passed`."""
+        began, region = time.process_time(), self.regions[shard.region]
+        drawn = shard.batch.signals(self.job.settings.seed)
+        cells = region.design.grid.cells_at(region.design.space.places_of(drawn))
+        inside = (region.band[0] <= drawn["freq"]) & (drawn["freq"] < region.band[1])
+        rows = np.flatnonzero(inside & (region.cells.start <= cells) & (cells < region.cells.stop))
+        passed = np.zeros(len(rows), int)
+        if len(rows):
+            data = self.spectra_of(shard.region, shard.known)
+            search = CellSearch(self.tables(region.design)[0], data, region.injected_share)
+            for place, row in enumerate(rows):
+                signal = {key: float(column[row]) for key, column in drawn.items()}
+                passed[place] = self._stages_passed(shard, search, signal, int(cells[row]))
+        return {"rho": drawn["rho"][rows], "passed": passed, "seconds": time.process_time() - began}
+
+    def _searched(self, index: int, batches: Sequence[Sequence[int]], known: tuple[Known, ...], keep: int) -> dict:
+        began, self._reading = time.process_time(), 0.0
+        data = self.spectra_of(index, known)
+        original = self._read(index).original
+        lines = bands.lines_in(self._read(index).clean, data.timeline.block)
+        found, cuts, counts = self._climbed(index, data, batches, original.sqrt_sn, keep)
+        return {f"peaks/{key}": column for key, column in found.as_columns().items()} | {
+            **{f"lines/{key}": column for key, column in lines.items()},
+            "cuts": cuts,
+            "counts": counts,
+            "sqrt_sn": original.sqrt_sn,
+            "data_time": 2 * np.sum(data.gain**2),
+            "tensor_products": data.tensor_products(len(data.gain)).sum((0, 1)).ravel(),
+            "reading_seconds": self._reading,
+            "search_seconds": time.process_time() - began - self._reading,
+        }
+
+    def _climbed(
+        self, index: int, data: BlockSpectra, batches: Sequence[Sequence[int]], sqrt_sn: float, keep: int
+    ) -> tuple[PeakTable, np.ndarray, np.ndarray]:
+        """The best peaks of `batches`, the ladder's median cuts, and how many candidates left each stage."""
+        region, design = self.regions[index], self.regions[index].design
+        bank, rungs = self.tables(design)
+        search, counts, cuts = CellSearch(bank, data), np.zeros(len(STAGES) - 1, np.int64), []
+        best: list[Finalists] = []
+        origins = np.empty(0, int)
+        for tiles in batches:
+            sifted = [search.search(*region.place(tile)) for tile in tiles]
+            points = np.concatenate([each.climbers for each in sifted])
+            of_tile = np.repeat(tiles, [len(each.climbers) for each in sifted])
+            along = (points[:, : bank.basis.searched] @ bank.best_frequency // (CROWD_BINS * design.bin)).astype(int)
+            climb = rungs.climb(data, points, of_tile * 2**20 + along % 2**20, len(tiles) * design.least_finalists)
+            counts += [
+                sum(each.templates for each in sifted),
+                sum(len(each.survivors) for each in sifted),
+                len(points),
+                len(climb.rows),
+            ]
+            cuts.append(climb.cuts)
+            found = Finalists.joined([*best, rungs.finalists(data, climb.points)])
+            origins = np.append(origins, of_tile[climb.rows])
+            chosen = self._best_rows(found, keep)
+            best, origins = [found.rows(chosen)], origins[chosen]
+        rows = self._as_peaks(best[0], region, origins + self.job.plan.first_tiles[index], sqrt_sn)
+        rows = rows[rows.may_lie_in(region.band) | (rows.statistic > NOTABLE * region.option.threshold)]
+        return peaks.merged(rows, design, design.blocks), np.median(np.maximum(cuts, -1e9), 0), counts
+
+    def _best_rows(self, found: Finalists, keep: int) -> np.ndarray:
+        """Lines have places of their own, so that they push out no signal."""
+        order = np.argsort(-found.two_f.sum(1), kind="stable")
+        vetoed = peaks.disagreeing(found)[order] & self.job.settings.veto
+        return np.append(order[~vetoed][:keep], order[vetoed][: keep // 4])
+
+    def _as_peaks(self, found: Finalists, region: Region, tiles: np.ndarray, sqrt_sn: float) -> PeakTable:
+        rows = PeakTable.of(found, region.design, tiles, sqrt_sn)
+        if self.job.lines is not None:
+            names = inspection.listed_lines_under(region.design, found.params, self.job.lines)
+            rows = rows.vetoed(names != "", Veto.KNOWN_LINE, names)
+        if self.job.settings.veto:
+            rows = rows.vetoed(
+                peaks.disagreeing(found), Veto.DISAGREEMENT, peaks.loudest_detector(found, region.design)
+            )
+        return rows
+
+    def _stages_passed(self, shard: RegionInjections, search: CellSearch, signal: Source, cell: int) -> int:
+        """One signal is added to the data, and its own tile is searched with the cuts that the search applied."""
+        region, data, bank = self.regions[shard.region], search.spectra, search.bank
+        design, searched, rungs = region.design, bank.basis.searched, self.tables(region.design)[1]
+        point = bank.basis.coordinates(signal)[0]
+        response = data.response(signal | {"h0": 1.0})
+        response *= signal["rho"] / math.sqrt(2) / max(np.linalg.norm(response), 1e-30) * math.sqrt(spectra.KEPT)
+        response *= self._read(shard.region).clean.gain_at(np.arange(len(response)), design.timeline.slope @ point)
+        freq = bank.seen_at(signal, cell)
+        if region.injected_share == 1:
+            freq = region.place(region.tile_at(cell, freq))[1]
+        with data.with_signal(point, response):
+            sifted = search.search(cell, freq)
+            crowds, least = np.zeros(len(sifted.climbers)), design.least_finalists
+            top = rungs.climb(data, sifted.climbers, crowds, least, shard.cuts).points
+            found = rungs.finalists(data, top) if len(top) else None
+        if found:
+            rows = self._as_peaks(found, region, np.zeros(len(top), int), 1.0)
+            matching = _caught(data, design, found.params, point, response) > limits.MATCH
+            if np.any(
+                matching & rows.passed & rows.may_lie_in(self.job.band) & (rows.statistic > shard.batch.band.loudest)
+            ):
+                return len(STAGES)
+            if matching.any():
+                return STAGES.index("loudest")
+        errors = [points[:, :searched] - point[:searched] for points in (sifted.climbers, sifted.survivors)]
+        near = [np.any(np.vecdot(each @ bank.segments.metrics.sum(0), each) < NEAR) for each in errors]
+        return STAGES.index("ladder" if near[0] else "neighbours" if near[1] else "sums")
+
+    def tables(self, design: CellDesign) -> tuple[CellBank, Ladder]:
+        if design is not self._design:
+            self._design, self._built = None, None
+            bank = CellBank(design)
+            self._design, self._built = design, (bank, Ladder(bank))
+        assert self._built
+        return self._built
+
+    @functools.lru_cache(1)  # noqa: B019
+    def _windows(self, index: int) -> bands.Chunks:
+        return self.regions[index].windows
+
+    def _read(self, index: int) -> Residual:
+        """A region's data, less whichever sources were last asked for."""
+        if not self._residual or self._residual[0] != index:
+            self._residual = self._spectra = None  # before the next are made
+            began, region, job = time.process_time(), self.regions[index], self.job
+            rng = streams.generator(job.settings.seed, "search/beyond the files", index)
+            sweep = region.design.space.sweep(min(bands.CHUNK, region.design.space.case.span), region.band[1])
+            original = bands.read(job.sft_sets, region.design.timeline, self._windows(index), job.spectra, sweep, rng)
+            self._residual = index, Residual(original, region.option)
+            self._reading += time.process_time() - began
+        return self._residual[1]
+
+    def _less(self, index: int, known: tuple[Known, ...]) -> Residual:
+        """Sources are always subtracted one by one in their order, so every worker gets the same data."""
+        data = self._read(index)
+        if data.known != known[: len(data.known)]:
+            data = Residual(data.original, data.option)
+            self._residual = index, data
+        for each in known[len(data.known) :]:
+            self._spectra = None
+            data.subtract(each)
+        return data
+
+    def spectra_of(self, index: int, known: tuple[Known, ...]) -> BlockSpectra:
+        data, design = self._less(index, known), self.regions[index].design
+        if not self._spectra or self._spectra[0] != (index, known):
+            self._spectra = None
+            self._spectra = (index, known), BlockSpectra.of(data.clean.baseband, design.timeline, design.oversampling)
+        return self._spectra[1]
+
+
+def _caught(
+    data: BlockSpectra, design: CellDesign, params: Params, point: np.ndarray, response: np.ndarray
+) -> np.ndarray:
+    """The share [n] of the power of a signal with this `point` and `response` that the sources `params` catch."""
+    timeline = design.timeline
+    errors = (point - timeline.basis.coordinates(params)).T
+    seen = (
+        response[..., None]
+        * fstatistic.phasor(timeline.phase @ errors)
+        * np.sinc(timeline.slope @ errors * design.block)
+    )
+    coefficients = geometry.antenna_coefficients(params["alpha"], params["delta"])
+    patterns = np.einsum("kdi,npi->kdnp", timeline.tensor * data.gain[..., None], coefficients, optimize=True)
+    firsts = np.rint(design.edges[:-1] / design.block).astype(int)
+    amplitudes = np.add.reduceat((patterns * seen[..., None]).sum(1), firsts)
+    antenna = np.add.reduceat(np.einsum("kdnp,kdnq->knpq", patterns, patterns), firsts)
+    return fstatistic.two_f(amplitudes, antenna).sum(0) / max(2 * np.linalg.norm(response) ** 2, 1e-30)

@@ -1,0 +1,171 @@
+"""The semi-coherent core, in simulated noise: each kernel against its plain form, and the stages against theory."""
+
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+
+from raysearch import streams
+from raysearch.cw import fstatistic, geometry, source
+from raysearch.cw.case import Case
+from raysearch.search.semicoherent import band, kernels
+from raysearch.search.semicoherent.bank import CellBank
+from raysearch.search.semicoherent.cells import CellSearch
+from raysearch.search.semicoherent.design import CellDesign
+from raysearch.search.semicoherent.ladder import Ladder
+from raysearch.search.semicoherent.space import Grid, Space
+from raysearch.search.semicoherent.spectra import BlockSpectra
+
+DAY, BLOCK, FREQ = 86400, 2700.0, 60.0
+ORBIT = {"sky": (4.3, -0.3), "asini": (0.1, 0.11), "period": (68000, 68001), "t_asc": (1200300463, 1200300863)}
+
+
+def design_for(days=30, detectors=("H1", "L1"), grid=None, prior=None, **changes):
+    span = days * DAY
+    gaps = [[(0, 0.3 * span + 900 * n, 1), (0.35 * span, span - 5000 * n, 1)] for n in range(len(detectors))]
+    prior = prior or {"f1dot": (-1e-9, 0)}
+    case = Case(span=span, detectors=detectors, weights=gaps, freq=(FREQ, FREQ), depth=1, **prior)
+    design = CellDesign(Space(case), FREQ, BLOCK, 6, 8, grid or Grid((1,), 10), 0.7, 2, 2, 6, 512, 1, 1e-3, 0.02, span)
+    return dataclasses.replace(design, **changes)
+
+
+def noise(design):
+    return band.simulated(design.timeline, 80, streams.generator(0, "test noise"))
+
+
+def spectra_of(data, design):
+    return BlockSpectra.of(data, design.timeline, design.oversampling)
+
+
+def signal_in(design, seed, h0):
+    rng = streams.generator(seed, "test signal")
+    places = design.space.random_places(rng, 1)
+    params = {key: float(column[0]) for key, column in design.space.sources(places, FREQ + 1e-3).items()}
+    return params | {"h0": h0, "cosi": 0.3, "psi": 0.2, "phi0": 1.0}, int(design.grid.cells_at(places)[0])
+
+
+@pytest.mark.parametrize("grid", [Grid((3, 2), 0), Grid((2, 1), 7), Grid((1, 1), 2)])
+def test_cells_fill_the_space_once(grid):
+    rng = streams.generator(0, "cells")
+    cells = rng.integers(0, grid.count, 2000)
+    np.testing.assert_array_equal(grid.cells_at(grid.places(cells, rng.uniform(size=(2000, 4)))), cells)
+    every = np.arange(grid.count)
+    assert np.prod(grid.places(every, 1) - grid.places(every, 0), 1).sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("blocks", "steps", "detectors"), [(8, 6, ("H1", "L1")), (7, 9, ("H1", "L1", "V1")), (3, 1, ("L1",))]
+)
+def test_a_cells_kernels_match_their_plain_forms(blocks, steps, detectors):
+    design = design_for(10, detectors, blocks=blocks, subdivisions=steps, tile=128)
+    bank, spectra, timeline = CellBank(design), spectra_of(noise(design), design), design.timeline
+    search = CellSearch(bank, spectra)
+    cell, centre = search.cell(5), bank.centres(np.array([5]), FREQ)[0]
+    offsets, antenna = search.summed(cell, centre, 50)
+
+    # Fa and Fb of each segment at each survivor's frequency there, from the definition.
+    fine = np.rint(offsets @ bank.segments.slope.T / design.fine_bin).astype(int)
+    plain = np.zeros((*fine.shape, 2), complex)
+    for column, segment in enumerate(bank.live):
+        own, freq = slice(segment * blocks, (segment + 1) * blocks), fine[:, column, None, None] * design.fine_bin
+        since = timeline.middles[own, None] - (segment + 0.5) * design.segment
+        bins = np.rint(timeline.slope[own] @ centre / spectra.bin + (steps % 2 - 1) / (2 * steps)).astype(int)
+        bins = (bins + (fine[:, column, None, None] + steps // 2) // steps) % spectra.values.shape[2]
+        values = np.take_along_axis(spectra.values[own][None], bins[..., None], -1)[..., 0]
+        turned = values * np.exp(-2j * np.pi * (timeline.phase[own] @ centre + freq * since))
+        plain[:, column] = np.einsum("nkd,kdp->np", turned, cell.patterns[own])
+    values, vectors = np.linalg.eigh(plain.swapaxes(1, 2) @ plain.conj() - antenna)
+    power, polarisation = search.polarised(offsets, antenna)
+    np.testing.assert_allclose(power, values[:, 1], atol=0.1 * cell.deviation)
+
+    neighbours = bank.neighbours[0]
+    lead = fine * design.fine_bin * bank.segments.lead
+    amplitudes = np.vecdot(vectors[:, None, :, 1], plain) * np.exp(
+        -2j * np.pi * (offsets @ bank.segments.phase.T - lead)
+    )
+    products = (amplitudes[:, 1:] * amplitudes[:, :-1].conj()) * (np.diff(bank.live) == 1)
+    best = np.abs(products @ np.exp(-2j * np.pi * neighbours.advances[1:] @ neighbours.offsets.T)).max(1)
+    np.testing.assert_allclose(search.phased(offsets, polarisation, neighbours)[1], best, atol=0.1 * cell.deviation)
+
+    # The tree's sums follow the tracks, up to its rounding.
+    excess = (np.sum(np.abs(plain) ** 2, (1, 2)) - np.trace(antenna)) / cell.deviation
+    assert len(offsets) >= 50
+    assert excess.mean() > 1.5  # at random places it would be 0
+
+
+def test_the_tree_adds_bytes_as_plain_arrays_do():
+    design = design_for(tile=200)
+    bank, rng = CellBank(design), streams.generator(0, "bytes")
+    tree, tracks = bank.tree, np.arange(0, len(bank.tracks), 3)
+    rows = np.zeros(tree.size, np.int8)
+    leaves = len(bank.live) * design.fine * (design.tile + 2 * tree.halo)
+    rows[tree.first_leaf : tree.first_leaf + leaves] = rng.integers(-8, 10, leaves)
+    plain = rows.astype(int)
+    for (target, *terms), extra in zip(tree.group_starts[::-1], tree.group_extra[::-1], strict=True):
+        plain[target:][: design.tile + extra] = sum(plain[term:][: design.tile + extra] for term in terms) // 2
+    sums = plain[tree.top_starts[tracks, :, None] + np.arange(-1, design.tile + 1)].sum(1)
+    track, index = np.nonzero((sums[:, 1:-1] > sums[:, :-2]) & (sums[:, 1:-1] >= sums[:, 2:]))
+    totals = sums[track, index + 1]
+    loud = totals >= np.sort(totals)[-40]
+
+    kernels.sum_groups(rows, tree, bank.groups_for(tracks), design.tile)
+    found = kernels.peaks(rows, tree, tracks, design.tile, 1, 40)
+    np.testing.assert_array_equal(found, np.column_stack([tracks[track], index, totals])[loud])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"prior": {"sky": (6.1, 1.0), "age": 3000}, "grid": Grid((2, 1), 0), "blocks": 32, "subdivisions": 24},
+        {"prior": ORBIT, "grid": Grid((2, 1, 1), 0), "block": 1350.0},
+    ],
+    ids=["all sky", "remnant", "binary"],
+)
+def test_a_cell_and_the_ladder_end_in_the_exact_two_f(options):
+    """From a source 20 times the threshold's power or 2,000 times, which overflows the bytes."""
+    design = design_for(**options)
+    bank = CellBank(design)
+    ladder = Ladder(bank)
+    for seed, h0 in enumerate([0.05, 0.05, 0.5]):
+        signal, cell = signal_in(design, seed, h0)
+        data = noise(design).with_signal(signal)
+        spectra = spectra_of(data, design)
+        points = CellSearch(bank, spectra).search(cell, FREQ).climbers
+        found = ladder.finalists(spectra, ladder.climb(spectra, points, np.arange(len(points))).points)
+        best = found.two_f.argmax()
+        exact = fstatistic.demodulate(data, {key: column[best] for key, column in found.params.items()})
+        assert found.two_f[best, 0] == pytest.approx(exact.two_f(), rel=0.04)
+        assert exact.two_f() > 0.93 * fstatistic.demodulate(data, signal).two_f() > 200
+        fitted = fstatistic.inverse(found.antenna[best].sum((0, 1))) @ found.amplitudes[best].sum((0, 1))
+        np.testing.assert_allclose(fitted, exact.best_amplitudes(), atol=0.08 * h0)
+
+
+def test_an_injection_into_the_spectra_is_the_signals_own_transform():
+    design = design_for(5)
+    signal, silence = signal_in(design, 0, 1.0)[0], noise(design)
+    silence = dataclasses.replace(silence, values=0 * silence.values)
+    exact, spectra = spectra_of(silence.with_signal(signal), design), spectra_of(silence, design)
+    point = design.timeline.basis.coordinates(signal)[0]
+    with spectra.with_signal(point, spectra.response(signal)):
+        overlap = abs(np.vdot(spectra.values, exact.values)) / np.linalg.norm(spectra.values) ** 2
+    assert overlap == pytest.approx(1, abs=0.02)
+    assert not spectra.values.any()
+
+
+def test_a_line_costs_a_crossing_track_little_and_leaves_the_noise_alone():
+    design = design_for(60)
+    signal, data = signal_in(design, 1, 0.03)[0], noise(design)
+    data = data.with_signal(signal)
+    times = np.arange(data.values.shape[1]) * data.interval
+    crossed = source.frequency(geometry.sample(data.observation, np.array([30.0 * DAY])), signal)[0, 0, 0]
+    line = np.array([[3], [0]]) * data.weight * np.exp(1j * (math.tau * crossed * times + 3 * np.sin(times / DAY)))
+    windows = band.Chunks(band.chunk_firsts(design.timeline), np.zeros(8), 80)
+    quiet = band.RegionData(data, windows, 1.0, np.ones((2, 8, 80), np.float32))
+    assert np.mean(band.without_lines(quiet, 300).baseband.values == data.values) > 0.8
+    loud = dataclasses.replace(quiet, baseband=dataclasses.replace(data, values=data.values + np.complex64(line)))
+    cleaned, wanted = band.without_lines(loud, 300).baseband, fstatistic.demodulate(data, signal).two_f()
+    assert fstatistic.demodulate(cleaned, signal).two_f() == pytest.approx(wanted, rel=0.12)
+    assert np.var(cleaned.values) == pytest.approx(np.var(data.values), rel=0.02)
+    assert np.var(loud.baseband.values) > 2 * np.var(data.values)
