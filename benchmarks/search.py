@@ -6,13 +6,11 @@ FOLDER holds segments/o3a_{H1,L1}_times.dat, asd/O3-{H1,L1}-*.txt and hwinj/PULS
 """
 
 import argparse
-import functools
 import math
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,25 +19,26 @@ from scipy import stats
 from threadpoolctl import threadpool_limits
 
 from raysearch import parallel, streams
-from raysearch.cw import geometry, noise, prior, signals
-from raysearch.cw.case import Case
+from raysearch.cw import geometry, signals
 from raysearch.cw.constants import DAY
-from raysearch.cw.source import Params
+from raysearch.data import inputs
+from raysearch.data.conversion import Whitened
 from raysearch.formats import lists, sfts
 from raysearch.formats.folder import Folder
+from raysearch.models.cascade.settings import CascadeSettings
+from raysearch.runs.engine import LocalEngine
 from raysearch.runs.search import summary, tables, workflow
-from raysearch.search import limits, recovery
+from raysearch.search import layout
 from raysearch.search.findings import Findings
-from raysearch.search.job import Job
 from raysearch.search.settings import ALLSKY_F1DOT, SearchSettings
-from raysearch.search.study import Study
-from raysearch.search.worker import Loaded, Searcher
+from raysearch.search.windows import job as window_job
+from raysearch.search.windows.job import WindowJob
+from raysearch.search.windows.worker import Loaded
 from raysearch.studies import thresholds
 
 START, SPAN, SFT = 1238166018, 10 * DAY, 1800.0  # the first days of O3a
 DETECTORS = ("H1", "L1")
 LAL_NAMES = {"freq": "Freq", "alpha": "Alpha", "delta": "Delta"}
-SIGNALS = 640
 HOPELESS = 40  # an expected 2F below that of the usual peak of noise
 
 
@@ -86,14 +85,22 @@ def make_fake_data(folder: Path, *signals: dict[str, float], **options: object) 
     subprocess.run([program, f"--outSFTdir={folder}", *(f"--{k}={v}" for k, v in options.items())], check=True)
 
 
-def prepare(folder: Path, low: float, high: float, noise_windows: int | None = None) -> Job:
-    given = {"sfts": f"{folder}/*.sft", "band": (low, high), "noise_windows": noise_windows, "injections": 0}
-    return workflow.prepare(SearchSettings.parse(given), folder)
-
-
-def search(job: Job, folder: Path) -> Findings:
+def search(folder: Path, low: float, high: float, **settings: object) -> Findings:
+    given = SearchSettings.parse({"sfts": f"{folder}/*.sft", "band": (low, high)} | settings)
     shards = parallel.Shards(Folder(tempfile.mkdtemp(dir=folder)), "")
-    return Study(job, parallel.LocalPool(functools.partial(Searcher, job)), shards).run()
+    return workflow.run(workflow.prepare(given, folder)[0], LocalEngine(), shards)
+
+
+def for_windows(pattern: str, low: float, high: float) -> WindowJob:
+    """The job that a run of the cascade trained like these files would get, with plain 2F."""
+    settings = SearchSettings.parse({"sfts": pattern, "band": (low, high)})
+    sets = inputs.open_sfts(settings, Path())
+    case = layout.case_between(sets, *layout.time_range(sets), settings.prior).replace(freq=(low, high))
+    return window_job.planned(settings, sets, CascadeSettings().detector, case)
+
+
+def whitened(folder: Path, low: float, high: float) -> Whitened:
+    return Loaded(for_windows(f"{folder}/*.sft", low, high), 0).data
 
 
 def conversion(work: Path, _: Path) -> None:
@@ -112,7 +119,7 @@ def conversion(work: Path, _: Path) -> None:
         folder, depth = work / f"conversion-{index}", 4 if options == hann else 1
         common = {"IFOs": "H1,L1", "sqrtSX": "1e-23,1e-23", "startTime": START, "duration": round(4 * DAY)}
         make_fake_data(folder, signal | {"h0": 1e-23 / depth}, fmin=99.2, Band=1.6, randSeed=1, **common, **options)
-        data = Loaded(prepare(folder, 100, 100.06), 0).data
+        data = whitened(folder, 100, 100.06)
         params = {
             key: np.array([v], float) for key, v in (signal | {"depth": depth, "first_bin": data.first_bin}).items()
         }
@@ -124,12 +131,11 @@ def conversion(work: Path, _: Path) -> None:
 
 
 def on_noise(work: Path, data: Path) -> None:
-    """False alarms in 6 Hz of noise, the cost of that search, and D90 beside that of ideal noise."""
+    """False alarms in 6 Hz of noise, the cost of that search, and the depth of its limits."""
     o3a, folder, (low, high) = O3a(data), work / "noise", (100, 106)
     o3a.write(folder, low - 0.4, high + 0.4)
     began = time.process_time()
-    job = prepare(folder, low, high, noise_windows=2400)
-    checking, findings = time.process_time() - began, search(job, folder)
+    findings = search(folder, low, high)
     seen, background = findings.sightings, findings.background
     passed, pieces = seen[seen.passed], round((high - low) / thresholds.REFERENCE_BAND)
     print(f"SFTs: { {name: len(starts) for name, starts in o3a.starts.items()} }; noise ratio {background.ratio:.2f}")
@@ -142,38 +148,8 @@ def on_noise(work: Path, data: Path) -> None:
         count = int((own["p_value"] < rate).sum())
         ends = stats.binomtest(count, pieces).proportion_ci()
         print(f"stated {rate:.0%}: {count} of {pieces} bands, {count / pieces:.1%} ({ends.low:.1%} to {ends.high:.1%})")
-    reading, searching = findings.seconds["reading_seconds"] + checking, findings.seconds["search_seconds"]
-    print(
-        f"CPU: reading {reading:.1f} s, searching {searching:.1f} s: {reading / (reading + searching):.1%}", flush=True
-    )
-
-    def threshold(peaks: np.ndarray, band: float) -> float:
-        return thresholds.from_independent(peaks, 0.01 * band / thresholds.REFERENCE_BAND / len(peaks)).value
-
-    def d90(level: float, weighted: Case, recovers: Callable[[Params, float], bool]) -> recovery.Interval:
-        band = limits.Band(case, job.epoch, 0, 0, 1.0, level, level, np.empty((0, 2)))
-        drawn = limits.Batch(band, range(SIGNALS), math.sqrt(level)).draw(weighted, seed=0)
-        found = [recovers({key: column[[row]] for key, column in drawn.items()}, level) for row in range(SIGNALS)]
-        curve = recovery.Curve.fitted(drawn["rho"], np.array(found))
-        scale = curve.scale_for(limits.populations(band, weighted)["h0"], 0.9)
-        return recovery.Interval(1 / scale.value, 1 / scale.high, 1 / scale.low)
-
-    def recovers_in_ideal_noise(signal: Params, level: float) -> bool:
-        placed = prior.draw(case, rng, 1, **signal)
-        return bool(model.score(signals.in_noise(case, placed, rng), placed["first_bin"])[0] > level)
-
-    loaded, case = Loaded(job, 0), job.cells[0].case
-    real = d90(threshold(background.statistic, background.ratio * (high - low)), loaded.case, loaded.recovers)
-    model, rng, bins = job.model(case), streams.generator(0, "ideal"), 100 * case.bins
-    first_bin = job.cells[0].bins.start
-    peaks = [model.candidates(noise.noise(case, rng, 1, bins)[0], first_bin)["statistic"] for _ in range(6)]
-    ideal = d90(threshold(np.concatenate(peaks), len(peaks) * 100 * case.band), case, recovers_in_ideal_noise)
-
-    # The simulation's own noise, not the search's estimate of it, gives the noise-weighted data.
-    freq, sqrt_sn = np.linspace(*case.freq, 200), loaded.data.sqrt_sn
-    seconds = sum((SFT * (sqrt_sn / o3a.sqrt_sn(name, freq)) ** 2).mean(1).sum() for name in DETECTORS)
-    scale = math.sqrt(seconds / case.observation.data_time)
-    print(f"D90 {real}; ideal {ideal}; scale {scale:.3f}; ratio {real.value / ideal.value / scale:.2f}")
+    print(f"CPU: {time.process_time() - began:.0f} s, of which {findings.seconds}")
+    print("depths of the upper limits:", findings.limits["depth"].round(1), flush=True)
 
 
 def hardware_injection(path: Path) -> dict[str, float] | None:
@@ -210,15 +186,14 @@ def hardware(work: Path, data: Path) -> None:
     for name, signal in sorted(inside.items(), key=lambda item: item[1]["freq"]):
         folder, low = work / name, math.floor(signal["freq"] * 20) / 20
         o3a.write(folder, low - 0.3, low + 0.35, signal)
-        job = prepare(folder, low, low + 0.05, noise_windows=200)
-        whitened = Loaded(job, 0).data
+        converted = whitened(folder, low, low + 0.05)
         params = {key: np.array([value]) for key, value in signal.items()}
-        expected = 4 + signals.rho_squared(whitened.case, params | {"depth": whitened.sqrt_sn / params["h0"]})[0]
+        expected = 4 + signals.rho_squared(converted.case, params | {"depth": converted.sqrt_sn / params["h0"]})[0]
         print(f"{name}: {signal['freq']:.5f} Hz, expected 2F {expected:.0f}", end="; ", flush=True)
         if expected < HOPELESS:
             print("not searched", flush=True)
             continue
-        findings = search(job, folder)
+        findings = search(folder, low, low + 0.05, injections=0)
         best, level = tables.write(Folder(folder), findings).candidates, findings.background.threshold
         cosine = (
             geometry.unit_vector(best["alpha"], best["delta"])[0]

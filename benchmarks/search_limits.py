@@ -7,14 +7,12 @@ makes the same noise again with signals of that h0, and these files are searched
 """
 
 import argparse
-import functools
 import gzip
 import math
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,20 +23,18 @@ from scipy import stats
 from solar_system_ephemerides import body_ephemeris_path
 from threadpoolctl import threadpool_limits
 
+import raysearch
 from benchmarks.search import DETECTORS, SFT, START, make_fake_data
-from raysearch import parallel, streams
+from raysearch import streams
 from raysearch.cw import geometry, prior, source, tracks
+from raysearch.cw.case import Case
 from raysearch.cw.constants import DAY, SIDEBANDS
 from raysearch.formats import lists
-from raysearch.formats.folder import Folder, Table
-from raysearch.runs.search import tables, workflow
+from raysearch.formats.folder import Table
 from raysearch.search import limits
-from raysearch.search.job import Job
-from raysearch.search.settings import SearchSettings
 from raysearch.search.significance import SIGNIFICANT
-from raysearch.search.study import Study
-from raysearch.search.worker import Searcher, Windows
 
+TABLES = ("candidates", "upper_limits")
 SQRT_SN = 1e-23
 SPACING = 0.02  # Hz for each signal of a file, so that few of them meet
 DIRECTED = {"sky": (1.0, 0.4), "f1dot": (-1.01e-11, -0.99e-11)}
@@ -66,35 +62,18 @@ TRIALS = {
 }
 
 
-class Repeated:
-    """Searches files that differ only by weak signals. The first one's banks and simulated noise serve them all."""
+def search(work: Path, **settings: Any) -> tuple[dict[str, Any], Table, Table]:
+    """What search.json holds, the candidates and the limits."""
+    with tempfile.TemporaryDirectory(dir=work) as out:
+        folder = raysearch.search_sfts(out=out, engine="local", tracking=False, **settings).folder
+        return folder.read_json("search.json"), *(folder.read_table(f"{name}.parquet") for name in TABLES)
 
-    def __init__(self, settings: SearchSettings, work: Path) -> None:
-        self.settings, self.work = settings, work
-        self._models: list[Any] = []
-        self._noise: dict[Windows, Any] = {}
 
-    def search(self, **changes: Any) -> tuple[Job, Table, Table]:
-        """The job, its candidates and its limits."""
-        job = workflow.prepare(self.settings.replace(**changes), self.work)
-        self._searcher = Searcher(replace(job, model=functools.partial(self._model, job.model)))
-        with tempfile.TemporaryDirectory(dir=self.work) as out:
-            findings = Study(job, self, parallel.Shards(Folder(out), "")).run()
-            return job, tables.write(Folder(out), findings).candidates, findings.limits
-
-    def map(self, function: Callable, shards: Iterable) -> Iterator:
-        for shard in shards:
-            windows = shard[1] if isinstance(shard, tuple) else shard  # a stored shard comes with its name
-            if not (isinstance(windows, Windows) and windows.simulated):
-                yield function(self._searcher, shard)
-                continue
-            if windows not in self._noise:
-                self._noise[windows] = function(self._searcher, shard)
-            yield self._noise[windows]
-
-    def _model(self, make: Callable, case: Any) -> Any:
-        self._models = self._models or [make(case)]
-        return self._models[0]
+def case_of(facts: dict[str, Any]) -> Case:
+    """The span and the prior that a search states."""
+    ranges, span = facts["ranges"], facts["end"] - facts["start"]
+    sought = {key: ranges[key] for key in source.SPIN} | {"sky": None if ranges["sky"] == "all" else ranges["sky"]}
+    return Case.parse({"start": facts["start"], "span": span, "segment_duration": span, "depth": 1} | sought)
 
 
 def short_ephemeris(body: str, folder: Path) -> Path:
@@ -127,9 +106,9 @@ def lals_two_f(pattern: str, found: Table, epoch: float, sqrt_sn: float | None) 
     return np.array(values)
 
 
-def matching_row(job: Job, signal: dict[str, float], found: Table) -> int | None:
+def matching_row(case: Case, signal: dict[str, float], found: Table) -> int | None:
     """The loudest candidate whose track stays within a bin and a sideband of the signal's."""
-    case, near = job.stretches[0], np.flatnonzero(np.abs(found["freq"] - signal["freq"]) < SPACING)
+    near = np.flatnonzero(np.abs(found["freq"] - signal["freq"]) < SPACING)
     both = {key: np.append(signal[key], found[key][near]) for key in source.phase_parameters(signal)}
     seen = tracks.detector_frequency(case.observation, both, np.linspace(0, case.span, 50))
     same = near[np.abs(seen[1:] - seen[0]).mean((1, 2)) < 1 / case.span + SIDEBANDS / 2]
@@ -153,30 +132,31 @@ def run(name: str, trial: Trial, data: Path, work: Path) -> None:
 
     write()
     pattern = f"{folder}/*.sft"
-    searches = Repeated(SearchSettings.parse({"sfts": pattern, "band": trial.band} | trial.settings), work)
-    job, _, stated = searches.search()
+    settings = {"sfts": pattern, "band": trial.band} | trial.settings
+    facts, _, stated = search(work, **settings)
+    case = case_of(facts)
     h0, ends = stated[trial.limit][0], [stated[f"{trial.limit}_{end}"][0] for end in ("low", "high")]
 
     rng, together = streams.generator(0, "limits", *name.encode()), max(1, round((high - low) / SPACING))
     recovered, errors, ratios = [], [], []
     for _ in range(math.ceil(trial.signals / together)):
         freq = low + (high - low) * (np.arange(together) + rng.uniform(size=together)) / together
-        drawn = prior.draw_sources(job.stretches[0], rng, together, freq=freq, **limits.POLARISATIONS[trial.limit])
+        drawn = prior.draw_sources(case, rng, together, freq=freq, **limits.POLARISATIONS[trial.limit])
         signals = [{key: own[n] for key, own in drawn.items() if key != "depth"} | {"h0": h0} for n in range(together)]
-        write(*(source.moved(each, START - job.epoch) for each in signals))
-        _, found, _ = searches.search(injections=0, keep=10_000)
+        write(*(source.moved(each, START - case.start) for each in signals))
+        _, found, _ = search(work, **settings, injections=0, keep=10_000)
         for signal in signals:
-            row = matching_row(job, signal, found)
+            row = matching_row(case, signal, found)
             recovered.append(row is not None and found["statistic"][row] > stated["loudest"][0])
             errors += [abs(found["freq"][row] - signal["freq"]) / found["freq_error"][row]] if recovered[-1] else []
         if (significant := found["p_value"] < SIGNIFICANT).any() and not trial.files:  # LAL's 2F assumes no taper
             loud = {key: column[significant] for key, column in found.items()}
-            ratios.append([lals_two_f(pattern, loud, job.epoch, noise) / loud["two_f"] for noise in (None, SQRT_SN)])
+            ratios.append([lals_two_f(pattern, loud, case.start, noise) / loud["two_f"] for noise in (None, SQRT_SN)])
 
     rate = stats.binomtest(sum(recovered), len(recovered)).proportion_ci()
     print(
         f"{name}: {trial.limit} {h0:.3g} ({ends[0] / h0 - 1:+.1%}, {ends[1] / h0 - 1:+.1%}) at "
-        f"{job.settings.confidence:.0%} from {stated['injections'][0]} injections; recovered {sum(recovered)} of "
+        f"{facts['confidence']:.0%} from {stated['injections'][0]} injections; recovered {sum(recovered)} of "
         f"{len(recovered)} ({rate.low:.1%} to {rate.high:.1%}); {np.mean(np.less(errors, 1)):.1%} within freq_error"
     )
     for noise, ratio in zip(("estimated", "known"), np.concatenate(ratios, 1) if ratios else (), strict=False):

@@ -16,10 +16,10 @@ from raysearch.formats import sfts
 from raysearch.formats.folder import Folder
 from raysearch.runs.engine import LocalEngine
 from raysearch.runs.search import tables, workflow
-from raysearch.search import job as window_job
 from raysearch.search import layout
 from raysearch.search.settings import SearchSettings
-from raysearch.search.worker import Loaded
+from raysearch.search.windows import job as window_job
+from raysearch.search.windows.worker import Loaded
 
 START = 1_240_000_013
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import raysearch
+from benchmarks.search import for_windows
 from benchmarks.speed import inputs
 from benchmarks.speed.generation import draw
 from benchmarks.speed.timing import BIN, USERS_ENVIRONMENT, Row, cpu_seconds, in_turns, seconds
@@ -23,12 +24,10 @@ from raysearch.cluster.engine import RayEngine
 from raysearch.cluster.training import block_store, fit
 from raysearch.formats.folder import Folder
 from raysearch.runs.engine import LocalEngine
-from raysearch.runs.search import workflow
 from raysearch.runs.settings import resolve_run
 from raysearch.runs.window_task import WindowTask
-from raysearch.search.settings import SearchSettings
-from raysearch.search.study import Study as SearchStudy
-from raysearch.search.worker import Loaded, Searcher
+from raysearch.search.windows.study import WindowStudy
+from raysearch.search.windows.worker import Loaded, WindowSearcher
 from raysearch.studies.sensitivity import Study
 from raysearch.studies.skymap import SkyStudy
 from raysearch.training.loop import HISTORY_FILE, PROGRESS_FILE
@@ -114,16 +113,16 @@ def studies() -> Iterator[Row]:
 
 def search() -> Iterator[Row]:
     """With the banks built. Checking, reading and converting the files count, and so does the simulated noise."""
-    settings = SearchSettings.parse({"sfts": str(Path(inputs.sfts(10)).absolute()), "band": "50:51"})
+    pattern = str(Path(inputs.sfts(10)).absolute())
     started = time.perf_counter()
-    job = workflow.prepare(settings, Path())
+    job = for_windows(pattern, 50, 51)
     checking = time.perf_counter() - started
 
     loaded, found = Loaded(job, 0), []
     windows = raysearch.noise_windows(loaded.case, 150)
-    with RayEngine(1) as engine, engine.pool(lambda: Searcher(job)) as pool:
+    with RayEngine(1) as engine, engine.pool(lambda: WindowSearcher(job)) as pool:
         spent, bare = in_turns(
-            lambda: found.append(SearchStudy(job, pool, fresh()).scan()),
+            lambda: found.append(WindowStudy(job, pool, fresh()).scan()),
             lambda: loaded.model.score(windows, loaded.cell.bins.start),
             rounds=5,
         )

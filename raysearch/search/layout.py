@@ -1,9 +1,7 @@
-"""How a search is cut: into stretches of time, each searched coherently, and bands that share noise weights."""
+"""The span of users' data, and the frequencies that a search of a band needs of them."""
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,52 +13,11 @@ from raysearch.errors import InputError
 
 SEGMENT = 21600.0  # s, or as near as divides the span
 SHORTEST_SPAN = 3600.0  # s; less data are padded with a gap
-MAX_CELLS = 1_000_000
-
-
-@dataclass(frozen=True)
-class Cell:
-    """One band of one stretch."""
-
-    stretch: int
-    band: int
-    case: Case  # without weights; its `freq` is the band, at the start of the data
-    bins: range  # of a segment: whole half-windows that hold every signal of the band
-
-    @property
-    def windows(self) -> int:
-        return 2 * len(self.bins) // self.case.bins - 1
-
-    @property
-    def padded(self) -> range:
-        """The bins that are read: a window more on either side, for the surroundings of a candidate at the edge."""
-        return range(max(0, self.bins.start - self.case.bins), self.bins.stop + self.case.bins)
 
 
 def time_range(sft_sets: Sequence[SftSet]) -> tuple[float, float]:
     """The GPS start and end of the data."""
     return min(each.starts[0] for each in sft_sets), max(each.starts[-1] + each.duration for each in sft_sets)
-
-
-def within(sft_sets: Sequence[SftSet], case: Case) -> list[SftSet]:
-    """The SFTs that lie in the case's span, whole or for the most part."""
-    middles = [each.starts + each.duration / 2 - case.start for each in sft_sets]
-    parts = [each.only((mid >= 0) & (mid < case.span)) for each, mid in zip(sft_sets, middles, strict=True)]
-    return [part for part in parts if len(part.starts)]
-
-
-def stretches(sft_sets: Sequence[SftSet], longest: float, prior: Mapping[str, Any]) -> list[Case]:
-    """Cases of at most about `longest` seconds that hold every SFT: equal parts of the runs between long gaps."""
-    starts = np.concatenate([each.starts for each in sft_sets])
-    ends = np.concatenate([each.starts + each.duration for each in sft_sets])[np.argsort(starts)]
-    starts.sort()
-    breaks: Any = np.flatnonzero(starts[1:] - ends[:-1] > longest / 2) + 1 if ends.max() - starts[0] > longest else []
-    cases = []
-    for first, last in zip(np.split(starts, breaks), np.split(ends, breaks), strict=True):
-        span = last.max() - first[0]
-        part = ((first + last) / 2 - first[0]) * math.ceil(span / longest) // span
-        cases += [case_between(sft_sets, first[part == n][0], last[part == n].max(), prior) for n in np.unique(part)]
-    return cases
 
 
 def case_between(sft_sets: Sequence[SftSet], start: float, end: float, prior: Mapping[str, Any]) -> Case:
@@ -74,7 +31,7 @@ def case_between(sft_sets: Sequence[SftSet], start: float, end: float, prior: Ma
         "span": segments * duration,
         "segment_duration": duration,
         "detectors": [each.detector for each in sft_sets],
-        "freq": (20, 20),  # each cell has its own
+        "freq": (20, 20),  # the caller sets the band
         "depth": 1,  # and so has each injection
     }
     return Case.parse(values | dict(prior))
@@ -126,26 +83,3 @@ def covered_band(
             f"and spin-down, but the files cover {have}. {advice}"
         )
     return band
-
-
-def cells(cases: Sequence[Case], band: tuple[float, float], width: float, epoch: float) -> list[Cell]:
-    """Every stretch, in bands of about `width` Hz."""
-    count = max(1, round((band[1] - band[0]) / width))
-    if count * len(cases) > MAX_CELLS:
-        raise InputError(f"{count:,} bands in {len(cases):,} stretches are too many: raise band_width or stretch")
-    bands = list(itertools.pairwise(np.linspace(*band, count + 1).round(9).tolist()))
-    return [
-        _cell(stretch, index, case.replace(freq=part), epoch)
-        for stretch, case in enumerate(cases)
-        for index, part in enumerate(bands)
-    ]
-
-
-def _cell(stretch: int, index: int, case: Case, epoch: float) -> Cell:
-    case.check_window()
-    case = case.replace(window_band=case.band)
-    low, high = (edge * case.segment_duration for edge in seen_between(case, case.freq, epoch))
-    half = case.bins // 2
-    size = half * max(2, math.ceil((high - low + 16) / half))
-    first = max(0, round((low + high - size) / 2))
-    return Cell(stretch, index, case, range(first, first + size))

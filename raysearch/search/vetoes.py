@@ -1,138 +1,16 @@
-"""Tests that tell a line from a signal."""
-
-import functools
-import math
+"""The vetoes of listed lines and of the band, and the levels at which any search takes a peak for a line."""
 
 import numpy as np
-import scipy.fft
-from scipy import special
 
-from raysearch.cw import series
-from raysearch.cw.case import Case
-from raysearch.data import conversion
 from raysearch.formats.folder import Table
-from raysearch.search.candidates import Candidates, Caution, Veto
+from raysearch.search.candidates import Candidates, Veto, line_name
 
-EDGE_BINS = 4  # looked at on either side of a track
-WANDERING_BINS = 16  # likewise, for a line that wanders away from the track
 STEADY_POWER = 30.0  # of a sinusoid, on the scale of 2F; noise rarely gives more under a track
 # A sinusoid beats a signal's template by so much only if it is a line: a share for the grid's mismatch, and for noise.
 STEADY_MARGIN = (1.15, 6.0)
 LINE_LIKE = 0.8  # of a candidate's 2F; if a sinusoid in one detector has as much, the data cannot choose between them
 DISAGREEMENT_CHANCE = 1e-4
 MISMATCH = 0.03  # of the joint 2F, which each detector alone may regain on the search's grid
-EXCESS_SIGMAS = 4.5  # noise gives more with a chance below 1e-4
-FLOOR_ERROR = 0.015  # of the estimated noise power
-LEFT_BY_SIGNAL = 0.5  # of its 2F: the most power that a signal leaves unexplained, even on a side lobe near its peak
-LOPSIDED = 4.0  # times what the other detectors would have one see
-ONE_SIDED = 2.0  # likewise, for a sinusoid that is only subtracted: a mistake then costs a signal part of its power
-SINUSOID_CHANCE = 0.01  # that noise gives a window one to subtract
-MOST_SINUSOIDS = 8  # in a window; what needs more is loud enough to be vetoed
-
-
-class LineTests:
-    """The tests for data with the gaps and weights of `case`. A `band` is [segment, bin, channel] from `first_bin`."""
-
-    def __init__(self, case: Case) -> None:
-        self.case = case
-        self._segments = conversion.duty(case).sum((1, 2))  # [detector] with data
-        rows = case.weights or [[(0, case.span, 1)]] * len(case.detectors)
-        self._seconds = np.array([sum((end - start) * weight**2 for start, end, weight in own) for own in rows])
-        self._share = self._seconds / self._seconds.sum()  # of a signal's power
-        self._weight = functools.lru_cache(64)(self._sampled_weight)
-
-    def applied(self, found: Candidates, band: np.ndarray, first_bin: int) -> Candidates:
-        """The candidates, with those vetoed that look like a line in one detector."""
-        if not len(found):
-            return found
-        under = [self._under(found, row, band, first_bin, EDGE_BINS) for row in range(len(found))]
-        # Each of these is [candidate, detector].
-        steady = np.array([self._sinusoid_powers(series.to_series(each)).max(1) for each in under])
-        excess, sigma = np.array([self._excess_power(each) for each in under]).swapaxes(0, 1)
-        lopsided = excess > LOPSIDED * self._from_others(np.maximum(excess, sigma))
-        if found.two_f is None:
-            explained = np.maximum(LOPSIDED * self._from_others(steady), STEADY_POWER)
-            found = self._blamed(found, steady > explained, Veto.STEADY_LINE)
-            return self._blamed(found, lopsided & (excess > EXCESS_SIGMAS * sigma), Veto.EXCESS_POWER)
-
-        alone = np.column_stack([found.two_f_alone[name] for name in self.case.detectors])
-        explained = np.maximum(STEADY_MARGIN[0] * alone + STEADY_MARGIN[1], STEADY_POWER)
-        unexplained = excess - (1 + LEFT_BY_SIGNAL) * alone > EXCESS_SIGMAS * sigma
-        disagreeing = self._disagree(alone, found.two_f)[:, None] & (alone == alone.max(1, keepdims=True))
-        found = found.cautioned(steady.max(1) > LINE_LIKE * found.two_f, Caution.LINE_LIKE)
-        found = self._blamed(found, steady > explained, Veto.STEADY_LINE)
-        found = self._blamed(found, unexplained & (lopsided | (np.count_nonzero(self._share) == 1)), Veto.EXCESS_POWER)
-        return self._blamed(found, disagreeing, Veto.DISAGREEMENT)
-
-    def fit_checked(self, found: Candidates, residual: np.ndarray, first_bin: int) -> Candidates:
-        """The candidates, with those vetoed near which power remains in the `residual`, the data less all of them.
-
-        This finds a line that wanders in every detector, of which any template catches only a small part.
-        """
-        assert found.two_f is not None
-        poor = np.zeros(len(found), bool)
-        for row in range(len(found)):
-            for reach in (EDGE_BINS, WANDERING_BINS):
-                excess, sigma = self._excess_power(self._under(found, row, residual, first_bin, reach))
-                poor[row] |= excess.sum() > LEFT_BY_SIGNAL * found.two_f[row] + EXCESS_SIGMAS * np.linalg.norm(sigma)
-        return found.vetoed(poor, Veto.POOR_FIT)
-
-    def without_sinusoids(self, window: np.ndarray) -> np.ndarray | None:
-        """`window` less the sinusoids that stand out in one detector only; None if there are none."""
-        data = series.to_series(window)
-        samples, weight, subtracted = data.shape[1], self._weight(data.shape[1]), 0
-        least = 2 * math.log(data.size / SINUSOID_CHANCE)  # the power of noise falls off as exp(-power / 2)
-        while subtracted < MOST_SINUSOIDS:
-            power = self._sinusoid_powers(data)
-            best = power.max(1)
-            standing_out = best * (best > np.maximum(ONE_SIDED * self._from_others(best[None])[0], least))
-            if not standing_out.any():
-                break
-            detector = standing_out.argmax()
-            wave = weight[detector] * np.exp(
-                1j * math.tau * power[detector].argmax() / power.shape[1] * np.arange(samples)
-            )
-            data[detector] -= wave * np.vdot(wave, data[detector]) / np.vdot(wave, wave)
-            subtracted += 1
-        return series.from_series(data, self.case.segments) if subtracted else None
-
-    def _under(self, found: Candidates, row: int, band: np.ndarray, first_bin: int, reach: int) -> np.ndarray:
-        """The bins of a track, and `reach` more on either side; one bin at least."""
-        low, high = (round(edge[row] * self.case.segment_duration) for edge in (found.track_low, found.track_high))
-        first = min(max(low - reach - first_bin, 0), band.shape[1] - 1)
-        return band[:, first : max(high + reach - first_bin, first) + 1]
-
-    def _sinusoid_powers(self, data: np.ndarray) -> np.ndarray:
-        """[detector, frequency] on the scale of 2F, at a quarter of the resolution of the series [detector, sample]."""
-        samples = data.shape[1]
-        spectrum = scipy.fft.fft(data * self._weight(samples), scipy.fft.next_fast_len(4 * samples))
-        return np.abs(spectrum) ** 2 / np.maximum(self._seconds * samples / self.case.span, 1e-30)[:, None]
-
-    def _excess_power(self, under: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """[detector] each: the power above that of noise, and its standard deviation in noise."""
-        mean = 2 * self._segments * under.shape[1]
-        excess = (np.abs(series.as_complex(under)) ** 2).sum((0, 1)) - mean
-        return excess, np.sqrt(2 * mean + (FLOOR_ERROR * mean) ** 2)
-
-    def _disagree(self, alone: np.ndarray, joint: np.ndarray) -> np.ndarray:
-        """If one set of amplitudes fits all detectors, their 2F exceed the joint one by a chi-squared variable."""
-        others = np.count_nonzero(self._share) - 1
-        allowed = special.chdtri(4 * others, DISAGREEMENT_CHANCE) if others else np.inf
-        return alone.sum(1) - joint > allowed + MISMATCH * joint
-
-    def _sampled_weight(self, samples: int) -> np.ndarray:
-        interval = self.case.span / samples
-        return self.case.observation.weight(np.arange(samples) * interval, interval).astype(np.float32)
-
-    def _from_others(self, power: np.ndarray) -> np.ndarray:
-        """What each detector would see of a signal, judging by the others; infinite if there are none."""
-        rest, elsewhere = 1 - self._share, power.sum(1, keepdims=True) - power
-        return np.where(rest > 1e-9, elsewhere * self._share / np.maximum(rest, 1e-9), np.inf)
-
-    def _blamed(self, found: Candidates, guilty: np.ndarray, veto: Veto) -> Candidates:
-        """`guilty` is [candidate, detector]."""
-        guilty, detectors = guilty & (self._share > 0), np.array(self.case.detectors)
-        return found.vetoed(guilty.any(1), veto, np.array([" and ".join(detectors[row]) for row in guilty], object))
 
 
 def crossing(found: Candidates, low: float, high: float) -> np.ndarray:
@@ -150,6 +28,6 @@ def screened(found: Candidates, band: tuple[float, float], lines: Table | None) 
         near = (lines["low"] <= found.track_high.max()) & (lines["high"] >= found.track_low.min())
         for low, high, cause in zip(*(lines[key][near] for key in ("low", "high", "cause")), strict=True):
             rows = crossing(found, low, high)
-            veto[rows], detail[rows] = Veto.KNOWN_LINE, f"{(low + high) / 2:.4f} Hz" + (f": {cause}" if cause else "")
+            veto[rows], detail[rows] = Veto.KNOWN_LINE, line_name(low, high, cause)
         found = found.replace(veto=veto, veto_detail=detail)
     return found.vetoed(~found.may_lie_in(band), Veto.OUTSIDE_BAND)

@@ -8,9 +8,10 @@ from raysearch import get_case, streams
 from raysearch.cw import noise, prior, signals
 from raysearch.formats.folder import Folder
 from raysearch.models.cascade.settings import CascadeSettings
-from raysearch.search import clustering, recovery, refinement, vetoes
+from raysearch.search import recovery, refinement, vetoes
 from raysearch.search.candidates import Candidates, Veto
-from raysearch.search.worker import as_record, part_of
+from raysearch.search.records import as_record, part_of
+from raysearch.search.windows import clustering
 
 CASE = get_case("allsky-20-short")
 
@@ -35,7 +36,7 @@ def test_a_shard_keeps_its_peaks_and_its_facts(count, tmp_path):
 
 def test_a_stretch_without_peaks_gives_an_empty_table():
     found = vetoes.screened(clustering.cluster(peaks(0), CASE.span), CASE.freq, None)
-    assert len(found) == len(clustering.match(found, [CASE, CASE], CASE.start)) == 0
+    assert len(found) == 0
 
 
 def test_the_interval_of_a_limit_covers_the_truth():

@@ -17,13 +17,13 @@ from raysearch.runs import trained
 from raysearch.runs.engine import Engine
 from raysearch.runs.search import page, summary, tables
 from raysearch.runs.search.models import TrainedModel
-from raysearch.search import job as window_job
 from raysearch.search import layout
-from raysearch.search import study as window_study
-from raysearch.search import worker as window_worker
 from raysearch.search.findings import Coverage, Findings, Forecast
 from raysearch.search.semicoherent import job, study, worker
 from raysearch.search.settings import SearchSettings
+from raysearch.search.windows import job as window_job
+from raysearch.search.windows.study import WindowStudy
+from raysearch.search.windows.worker import WindowSearcher
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ def dry_run(settings: SearchSettings) -> list[Forecast]:
     return forecasts
 
 
-def prepare(settings: SearchSettings, scratch: Path) -> tuple[job.PlannedJob | window_job.Job, list[Forecast]]:
+def prepare(settings: SearchSettings, scratch: Path) -> tuple[job.PlannedJob | window_job.WindowJob, list[Forecast]]:
     """Check the files and any model, and plan the search. Converted strain goes to `scratch`."""
     sft_sets = inputs.open_sfts(settings, scratch)
     if not settings.run:
@@ -70,13 +70,13 @@ def prepare(settings: SearchSettings, scratch: Path) -> tuple[job.PlannedJob | w
     return window_job.planned(settings, sft_sets, model, model.settings.case), []
 
 
-def run(planned: job.PlannedJob | window_job.Job, engine: Engine, store: parallel.Shards) -> Findings:
+def run(planned: job.PlannedJob | window_job.WindowJob, engine: Engine, store: parallel.Shards) -> Findings:
     if isinstance(planned, job.PlannedJob):
         with engine.pool(functools.partial(worker.RegionWorker, planned), False) as pool:
             return study.PlannedSearch(planned, pool, store).run()
     gpu = isinstance(planned.model, TrainedModel) and planned.model.settings.model.wants_gpu
-    with engine.pool(functools.partial(window_worker.Searcher, planned), gpu) as pool:
-        return window_study.Study(planned, pool, store).run()
+    with engine.pool(functools.partial(WindowSearcher, planned), gpu) as pool:
+        return WindowStudy(planned, pool, store).run()
 
 
 def describe(folder: Folder) -> str:

@@ -1,31 +1,30 @@
-"""A whole search, stage by stage."""
+"""A whole search with a trained model, stage by stage."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from raysearch import parallel
 from raysearch.formats.folder import Table
-from raysearch.search import clustering, findings, limits, refinement, vetoes
+from raysearch.search import limits, vetoes
 from raysearch.search.candidates import Candidates
-from raysearch.search.findings import Findings
-from raysearch.search.job import Job
+from raysearch.search.findings import Findings, Spectrogram
+from raysearch.search.records import part_of
 from raysearch.search.significance import Background
-from raysearch.search.worker import CloseLook, Searcher, Windows, part_of
+from raysearch.search.windows import clustering
+from raysearch.search.windows.job import WindowJob
+from raysearch.search.windows.worker import CloseLook, Windows, WindowSearcher
 
 LEAST_NOISE = 0.5  # simulated, as a share of the data searched
 LEAST_SHARDS = 8  # of each kind, so that a narrow band is shared among workers too
 SHARD_WINDOWS = 16  # the fewest that are worth a shard
 SHARD_VALUES = 2**22  # of data; a shard of more would take minutes
-REFINED = 20  # so many significant sources get the best parameters; the others keep those of the search's grid
 SPECTROGRAMS = 6
 TYPICAL_TWO_F = 60.0  # stands in for the loudest candidate's, if a model gives none
 TAIL_PEAKS = 100  # the loudest in noise, which stand for those that could be mistaken for a signal
-
-Result = TypeVar("Result")
 
 
 class Budget(NamedTuple):
@@ -45,46 +44,39 @@ class Scan(NamedTuple):
 
     peaks: Candidates  # of the data
     background: Background
-    sqrt_sn: np.ndarray  # [stretch, band]
-    data_time: np.ndarray  # [stretch, band]
+    sqrt_sn: np.ndarray  # [cell]
+    data_time: np.ndarray  # [cell]
     seconds: dict[str, float]
 
 
 @dataclass(frozen=True)
-class Study:
+class WindowStudy:
     """Each stage keeps its shards in `store`, so running it again costs little."""
 
-    job: Job
-    pool: parallel.Pool  # of `Searcher`s
+    job: WindowJob
+    pool: parallel.Pool  # of `WindowSearcher`s
     store: parallel.Shards
 
     def run(self) -> Findings:
         scan = self.scan()
-        threshold, stretches = scan.background.threshold, self.job.stretches
-        clustered = [
-            clustering.cluster(scan.peaks[scan.peaks.stretch == n], case.span) for n, case in enumerate(stretches)
-        ]
-        sightings = self._with_hidden_sources(self._screened(Candidates.joined(clustered)), threshold)
-        source, passed = np.arange(len(sightings)), np.flatnonzero(sightings.passed)
-        source[passed] = passed[clustering.match(sightings[passed], stretches, self.job.epoch)]
+        clustered = clustering.cluster(scan.peaks, self.job.stretches[0].span)
+        sightings = self._with_hidden_sources(self._screened(clustered), scan.background.threshold)
         upper_limits = self._upper_limits(sightings, scan)
-        sightings = self._refined(sightings, source, threshold)
-        shown = sightings[findings.leaders(sightings, source)[:SPECTROGRAMS]]
         return Findings(
             coverage=self.job,
             sightings=sightings,
-            source=source,
+            source=np.arange(len(sightings)),
             background=scan.background,
             limits=upper_limits,
-            spectrograms=self._for_each(Searcher.spectrogram, shown),
-            data_time=scan.data_time.mean(1),
+            spectrograms=self._spectrograms(sightings[sightings.passed][:SPECTROGRAMS]),
+            data_time=scan.data_time.mean(keepdims=True),
             seconds=scan.seconds,
         )
 
     def scan(self) -> Scan:
         """Search every window of the data, and windows of noise spread over the cells by their widths."""
         shards = self._window_shards()
-        records = parallel.stored_map(self.pool, Searcher.search, shards, self.store / "windows")
+        records = parallel.stored_map(self.pool, WindowSearcher.search, shards, self.store / "windows")
         real: list[Candidates] = []
         simulated: list[Candidates] = []
         data, seconds = {}, {"reading_seconds": 0.0, "search_seconds": 0.0}
@@ -93,10 +85,7 @@ class Study:
             data[shard.cell] = part_of(record, "data")
             seconds = {key: seconds[key] + float(spent) for key, spent in part_of(record, "seconds").items()}
         background = self._background(Candidates.joined(simulated), [each for each in shards if each.simulated])
-        sqrt_sn, data_time = (
-            np.reshape([each[key] for each in data.values()], (len(self.job.stretches), -1))
-            for key in ("sqrt_sn", "data_time")
-        )
+        sqrt_sn, data_time = (np.array([each[key] for each in data.values()]) for key in ("sqrt_sn", "data_time"))
         return Scan(Candidates.joined(real), background, sqrt_sn, data_time, seconds)
 
     def _window_shards(self) -> list[Windows]:
@@ -118,12 +107,10 @@ class Study:
 
     def _background(self, peaks: Candidates, shards: Sequence[Windows]) -> Background:
         """Noise is compared with the search by the Hz in which candidates count: the band, widened by their errors."""
-        peaks, (low, high), searched = peaks[peaks.passed], self.job.band, 0.0
-        for stretch, case in enumerate(self.job.stretches):
-            scanned = sum(len(cell.bins) for cell in self.job.cells if cell.stretch == stretch) / case.segment_duration
-            errors = peaks[peaks.stretch == stretch].loudest_first().freq_error[:TAIL_PEAKS]
-            searched += np.minimum(high - low + 2 * errors, scanned).mean() if len(errors) else scanned
-        simulated = sum((len(shard.indices) + 0.5) * self.job.cells[shard.cell].case.band / 2 for shard in shards)
+        peaks, (low, high), cells = peaks[peaks.passed].loudest_first(), self.job.band, self.job.cells
+        scanned = sum(len(cell.bins) / cell.case.segment_duration for cell in cells)
+        searched = np.minimum(high - low + 2 * peaks.freq_error[:TAIL_PEAKS], scanned).mean()
+        simulated = sum((len(shard.indices) + 0.5) * cells[shard.cell].case.band / 2 for shard in shards)
         return Background(peaks.statistic, sum(len(shard.indices) for shard in shards), float(simulated / searched))
 
     def _screened(self, found: Candidates) -> Candidates:
@@ -136,47 +123,31 @@ class Study:
             return found
         rows = rows[np.argsort(found.cell[rows], kind="stable")]
         shards = [CloseLook(found[[row]], threshold) for row in rows.tolist()]
-        tables = parallel.stored_map(self.pool, Searcher.look_closely, shards, self.store / "close-looks")
+        tables = parallel.stored_map(self.pool, WindowSearcher.look_closely, shards, self.store / "close-looks")
         looks = [Candidates.from_table(table) for table in tables]
         found = found.with_rows(rows, Candidates.joined([look[:1] for look in looks]))
         known, added = np.flatnonzero(found.statistic > threshold), found[:0]
         for row, look in zip(rows, looks, strict=True):
-            others, span = (
-                Candidates.joined([found[known[known != row]], added]),
-                self.job.stretches[look.stretch[0]].span,
-            )
-            added = Candidates.joined([added, clustering.not_explained_by(others, look[1:], span)])
+            others = Candidates.joined([found[known[known != row]], added])
+            new = clustering.not_explained_by(others, look[1:], self.job.stretches[0].span)
+            added = Candidates.joined([added, new])
         return self._screened(Candidates.joined([found, added]))
 
-    def _refined(self, sightings: Candidates, source: np.ndarray, threshold: float) -> Candidates:
-        """The sightings, in which each significant source has the parameters that fit all its stretches best."""
-        significant = sightings.statistic > threshold
-        leaders = [row for row in findings.leaders(sightings, source)[:REFINED] if significant[row]]
-        if not sightings.has_tracks or not leaders:
-            return sightings
-        rows = np.flatnonzero(significant & np.isin(source, leaders))
-        excerpts = dict(zip(rows, self._for_each(Searcher.excerpt, sightings[rows]), strict=True))
-        groups = [rows[source[rows] == leader] for leader in leaders]
-        best = [refinement.refined(sightings[own], [excerpts[row] for row in own], self.job.epoch) for own in groups]
-        return sightings.with_rows(leaders, Candidates.joined(best))
-
-    def _for_each(self, function: Callable[[Searcher, Candidates], Result], found: Candidates) -> list[Result]:
-        """`function` of each row, taken cell by cell so that none is read twice."""
-        order = np.argsort(found.cell, kind="stable")
-        results = dict(zip(order, self.pool.map(function, [found[[row]] for row in order]), strict=True))
-        return [results[row] for row in sorted(results)]
+    def _spectrograms(self, found: Candidates) -> list[Spectrogram]:
+        """They are made cell by cell, so that none is read twice."""
+        order = np.argsort(found.cell, kind="stable").tolist()
+        made = dict(zip(order, self.pool.map(WindowSearcher.spectrogram, [found[[row]] for row in order]), strict=True))
+        return [made[row] for row in sorted(made)]
 
     def _upper_limits(self, sightings: Candidates, scan: Scan) -> Table:
-        """Signals go into each band's most sensitive stretch."""
-        best = (scan.data_time / scan.sqrt_sn**2).argmax(0)
-        bands = [self._limit_band(stretch * len(best) + band, sightings, scan) for band, stretch in enumerate(best)]
+        bands = [self._limit_band(index, sightings, scan) for index in range(len(self.job.cells))]
         given = self.job.settings.injections
         first = self._affordable(INJECTION_BUDGET) if given is None else given
         batch = max(SHARD_WINDOWS, math.ceil(first / math.ceil(LEAST_SHARDS / len(bands))))
         return limits.upper_limits(bands, self._inject, first, batch, self.job.settings)
 
     def _inject(self, batches: Sequence[limits.Batch]) -> Iterator[limits.Outcome]:
-        for record in parallel.stored_map(self.pool, Searcher.inject, batches, self.store / "injections"):
+        for record in parallel.stored_map(self.pool, WindowSearcher.inject, batches, self.store / "injections"):
             yield limits.Outcome(**part_of(record, "injections"), populations=part_of(record, "populations"))
 
     def _limit_band(self, index: int, sightings: Candidates, scan: Scan) -> limits.Band:
@@ -191,13 +162,13 @@ class Study:
         zones = self._vetoed_zones(
             index, sightings, two_f, min(max(loudest, np.median(noise)), scan.background.threshold)
         )
-        sqrt_sn = float(scan.sqrt_sn.flat[index])
-        return limits.Band(cell.case, self.job.epoch, cell.stretch, int(index), sqrt_sn, loudest, two_f, zones)
+        sqrt_sn = float(scan.sqrt_sn[index])
+        return limits.Band(cell.case, self.job.epoch, 0, index, sqrt_sn, loudest, two_f, zones)
 
     def _vetoed_zones(self, index: int, sightings: Candidates, two_f: float, least: float) -> np.ndarray:
         """[zone, (low, high)] Hz in which listed lines, and those louder than `least`, hide a signal of `two_f`."""
         cell = self.job.cells[index]
-        lines = sightings[sightings.is_line & (sightings.stretch == cell.stretch) & (sightings.statistic > least)]
+        lines = sightings[sightings.is_line & (sightings.statistic > least)]
         absorbed = clustering.side_lobe_reach(cell.case.span, clustering.loudness(lines) / two_f)
         reach = np.maximum(np.minimum(absorbed, clustering.LINE_REACH), cell.case.band / 2)  # or its window is taken
         zones = np.column_stack([lines.track_low - reach, lines.track_high + reach])

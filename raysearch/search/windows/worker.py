@@ -3,14 +3,12 @@
 import functools
 import math
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from raysearch import streams
-from raysearch.cw import fstatistic, noise, residuals, series, signals, tracks
+from raysearch.cw import fitting, fstatistic, noise, residuals, series, signals, source, tracks
 from raysearch.cw.fstatistic import Baseband
 from raysearch.cw.source import Params
 from raysearch.data import conversion
@@ -18,10 +16,13 @@ from raysearch.errors import InputError
 from raysearch.formats.folder import Table
 from raysearch.models.base import Detector
 from raysearch.models.cascade.detector import REMAINS
-from raysearch.search import clustering, layout, limits, refinement, vetoes
+from raysearch.search import limits, refinement, vetoes
 from raysearch.search.candidates import Candidates, Caution, Veto
 from raysearch.search.findings import Spectrogram
-from raysearch.search.job import Job
+from raysearch.search.records import as_record
+from raysearch.search.windows import clustering
+from raysearch.search.windows.job import WindowJob
+from raysearch.search.windows.line_tests import LineTests
 
 
 @dataclass(frozen=True)
@@ -41,34 +42,20 @@ class CloseLook:
     threshold: float  # the statistic above which another is significant too
 
 
-def as_record(**parts: Mapping[str, Any]) -> Table:
-    """Named groups of numbers and arrays as a table of one row, in which an array is a list."""
-    record = {f"{part}/{key}": np.empty(1, object) for part, values in parts.items() for key in values}
-    for name, column in record.items():
-        part, _, key = name.partition("/")
-        column[0] = parts[part][key]
-    return record
-
-
-def part_of(record: Table, part: str) -> dict[str, Any]:
-    """One group of `as_record`."""
-    return {key.removeprefix(f"{part}/"): column[0] for key, column in record.items() if key.startswith(f"{part}/")}
-
-
 class Loaded:
     """One cell's data, with the model and the tests that suit them."""
 
-    def __init__(self, job: Job, index: int) -> None:
+    def __init__(self, job: WindowJob, index: int) -> None:
         self.job, self.index, self.cell = job, index, job.cells[index]
         case, rng = self.cell.case, streams.generator(job.settings.seed, "search/beyond the files", index)
-        self.data = conversion.whiten(layout.within(job.sft_sets, case), case, self.cell.padded, rng, job.spectra)
+        self.data = conversion.whiten(job.sft_sets, case, self.cell.padded, rng, job.spectra)
         self.case = self.data.case
         if self.case.observation.data_time == 0:
             raise InputError(
                 f"the SFTs from GPS {case.start:.0f} to {case.start + case.span:.0f} hold only zeros from "
                 f"{case.freq[0]:g} to {case.freq[1]:g} Hz: leave them out"
             )
-        self.tests = vetoes.LineTests(self.case)
+        self.tests = LineTests(self.case)
         self.since_epoch = case.start - job.epoch
 
     @functools.cached_property
@@ -79,7 +66,7 @@ class Loaded:
         """The model's candidates in `band` [segment, bin, channel], with nothing vetoed yet."""
         self.model.threshold = subtract_above
         table = self.model.candidates(band, first_bin)
-        found = Candidates.of_model(table, self.case, self.job.epoch, self.cell.stretch, self.index)
+        found = Candidates.of_model(table, self.case, self.job.epoch, cell=self.index)
         echo = conversion.echo_level(self.job.sft_sets, self.case, self.cell.bins, found.track_low, found.track_high)
         return refinement.with_frequency_errors(found.replace(echo=echo), self.case, self.job.epoch)
 
@@ -98,13 +85,10 @@ class Loaded:
         first_bin = max(low - bins, self.data.first_bin)
         return self.data.window(first_bin, high + bins + 1 - first_bin), first_bin
 
-    def excerpt(self, found: Candidates) -> refinement.Excerpt:
-        return refinement.Excerpt(self.case, Baseband.of_window(self.case, *self.around(found, self.case.bins)))
-
     def close_look(self, peak: Candidates, threshold: float) -> Candidates:
         """`peak`, and then the significant peaks that it hid. Each is tested on the data less all the others.
 
-        Their `two_f` becomes the exact one, in the data as they are.
+        Each gets the parameters that maximise its exact 2F there, and the 2F that they have in the data as they are.
         """
         band, first_bin = self.around(peak, self.case.bins)
         remains = REMAINS * clustering.loudness(peak)[0]
@@ -112,12 +96,11 @@ class Loaded:
         others = others[others.statistic > max(threshold, remains)]
         found = Candidates.joined([peak.cautioned(np.array([remains > threshold]), Caution.HIDES_OTHERS), others])
         found = found.replace(veto=np.full(len(found), Veto.NONE))
-        rows, excerpt = [], self.excerpt(peak)
+        rows = []
         for row in range(len(found)):
-            own = found[[row]]
-            if row > 0:  # the peak has passed these tests
-                own = self.tested(own, self._less(found[np.arange(len(found)) != row], band, first_bin), first_bin)
-            rows.append(refinement.measured(own, found.source(row), excerpt, self.job.epoch))
+            alone = self._less(found[np.arange(len(found)) != row], band, first_bin)
+            own = self.tested(found[[row]], alone, first_bin) if row else found[:1]  # the peak has passed these tests
+            rows.append(self._refined(own, *(Baseband.of_window(self.case, each, first_bin) for each in (alone, band))))
         found = Candidates.joined(rows)
         if self.job.settings.veto:
             found = self.tests.fit_checked(found, self._less(found.loudest_first(), band, first_bin), first_bin)
@@ -163,6 +146,23 @@ class Loaded:
                 statistic[row] -= max(before - after, 0)
         return found.replace(statistic=statistic)
 
+    def _refined(self, found: Candidates, alone: Baseband, data: Baseband) -> Candidates:
+        """One candidate at the nearest maximum of 2F in `alone`, with the 2F that it has there in `data`."""
+        guess = found.source(0, self.since_epoch)
+        best = fitting.climb(alone, guess, residuals.prior_ranges(self.case, guess["freq"])).params
+        amplitudes, antenna = fstatistic.demodulate(data, best).sums()
+        params = {key: np.array([value]) for key, value in best.items()}
+        low, high = tracks.extent(self.case.observation, params)
+        params = source.moved(params, -self.since_epoch)
+        return found.replace(
+            freq=params.pop("freq"),
+            estimates=params,
+            track_low=low,
+            track_high=high,
+            two_f=fstatistic.two_f(amplitudes.sum(0), antenna.sum(0)),
+            two_f_alone=dict(zip(self.case.detectors, fstatistic.two_f(amplitudes, antenna), strict=True)),
+        )
+
     def _less(self, found: Candidates, band: np.ndarray, first_bin: int) -> np.ndarray:
         for row in range(len(found)):
             band = residuals.subtracted(self.case, band, first_bin, found.source(row, self.since_epoch))
@@ -185,10 +185,10 @@ class Loaded:
         return caught > limits.MATCH * float(np.sum(signal.astype(float) ** 2))
 
 
-class Searcher:
+class WindowSearcher:
     """A worker's state. It keeps the cell that it used last, so memory does not grow with the search."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: WindowJob) -> None:
         self.job = job
         self.load = functools.lru_cache(1)(functools.partial(Loaded, job))
 
@@ -225,9 +225,6 @@ class Searcher:
             injections={"rho": drawn["rho"], "recovered": recovered},
             populations=limits.populations(batch.band, loaded.case),
         )
-
-    def excerpt(self, found: Candidates) -> refinement.Excerpt:
-        return self.load(int(found.cell[0])).excerpt(found)
 
     def spectrogram(self, found: Candidates) -> Spectrogram:
         return self.load(int(found.cell[0])).spectrogram(found)
