@@ -1,4 +1,4 @@
-"""Whether stated limits and candidates are true of signals that LAL writes into the files. About 12 CPU-minutes.
+"""Whether stated limits and candidates are true of signals that LAL writes into the files. Minutes for each case.
 
 python -m benchmarks.search_limits --data FOLDER --work /tmp/limits [CASE ...]
 
@@ -53,7 +53,7 @@ class Trial:
 TRIALS = {
     "directed-0.2mHz": Trial(12, (50.18, 50.1802), DIRECTED),
     "allsky-0.1mHz": Trial(2, (50.18, 50.1801)),
-    "allsky-1Hz": Trial(2, (50, 51), signals=150),
+    "allsky-1Hz": Trial(2, (50, 51)),
     "allsky-50mHz": Trial(2, (50.1, 50.15)),
     "casa-1Hz": Trial(2, (50, 51), {"sky": "casa", "age": 330, "confidence": 0.95}),
     "circular": Trial(2, (50, 51), DIRECTED, "h0_circular"),
