@@ -51,10 +51,12 @@ class Cluster:
         print('{"num_cpus": 1}', file=self.process.stdin, flush=True)
         assert self.process.stdout.readline()
 
-    def grow(self, job, title):
+    def grow(self, job, title, progress):
         """Once the job says that it waits, add a node, and when that is in use another, which it must use too."""
         assert any(line.startswith("Waiting") for line in job.stdout)
         self.add_node()
+        if title == ACTOR:  # a job may begin with a single call, which needs no second worker
+            wait_for(progress, job)
         first = self.find(title)
         first.suspend()  # or it might finish the work meanwhile
         self.add_node()
@@ -117,7 +119,7 @@ def survive(cluster, command, progress, *faults, growing=None):
         cluster.add_node()
     with cluster.job(*command) as job:
         if growing:
-            cluster.grow(job, growing)
+            cluster.grow(job, growing, progress)
         done = set(progress())
         for fault in (*faults, lambda: cluster.kill_driver(job)):
             wait_for(lambda done=done: set(progress()) - done, job)
