@@ -37,7 +37,6 @@ from raysearch.search.follow_up.estimation import ANY, SourceEstimate
 START, SQRT_SN, DETECTORS = 1238166018, 1e-23, ("H1", "L1")
 LOUDNESS = (40, 80)  # h0 sqrt(seconds of data / Sn), uniform; rho is then from about 9 to 50
 MARGIN_BINS = 64  # of the files, on either side of the track
-PYFSTAT_STEPS = [500, 100]  # to burn in and to sample. After its default 100 the intervals are 2.6 times too wide
 SCO_X1 = {"asini": (1.44, 3.25), "period": (68023.87, 68023.97), "t_asc": (START - 200, START + 200)}
 
 
@@ -185,7 +184,7 @@ def other_data(name: str, count: int, folder: Path, scratch: Path) -> None:
 
 
 def against_pyfstat(name: str, count: int, folder: Path, scratch: Path) -> None:
-    """Both start from the files. PyFstat has its default 100 chains, and a prior of only ±6 of our deviations."""
+    """Both start from the files. PyFstat has its default chains and steps, and starts on our peak."""
     import pyfstat
 
     logging.getLogger("pyfstat").setLevel("ERROR")
@@ -202,6 +201,11 @@ def against_pyfstat(name: str, count: int, folder: Path, scratch: Path) -> None:
         for key in setup.ranges:
             ends = np.clip(np.median(samples[key]) + 6 * samples[key].std() * np.array([-1, 1]), *estimate.ranges[key])
             priors[names[key]] = {"type": "unif", "lower": ends[0], "upper": ends[1]}
+        # Chains that start all over the prior stay in side peaks, and give intervals 2.5 times too wide.
+        first = {
+            names[key]: {"type": "norm", "loc": np.median(samples[key]), "scale": samples[key].std() / 50}
+            for key in setup.ranges
+        }
         binary = source.has_orbit(signal)
         np.random.seed(index)  # noqa: NPY002 (PyFstat draws from the global state)
         began = time.process_time()
@@ -212,7 +216,7 @@ def against_pyfstat(name: str, count: int, folder: Path, scratch: Path) -> None:
             outdir=str(scratch / "pyfstat"),
             sftfilepattern=pattern,
             binary=binary,
-            nsteps=PYFSTAT_STEPS,
+            theta_initial=first,
         )
         search.run(save_pickle=False, export_samples=False, save_loudest=False, plot_walkers=False)
         theirs = time.process_time() - began

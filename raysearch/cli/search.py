@@ -35,6 +35,8 @@ def register(commands: Any) -> None:
     )
     sought.add_argument("--period", metavar="LOW:HIGH", nargs="+", help="of the orbit, in s or with a unit")
     sought.add_argument("--t-asc", metavar="LOW:HIGH", nargs="+", help="GPS time of an ascending node; by default any")
+    sought.add_argument("--par", metavar="FILE", help="a known pulsar: one template, or with --band a narrow search")
+    sought.add_argument("--width", metavar="HZ", help="of a narrow search round twice the pulsar's spin")
 
     cost = parser.add_argument_group("the cost")
     cost.add_argument("--budget", metavar="TIME", help="the most CPU time, such as '2 h'; by default 20 min a Hz")

@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 
 from raysearch.cw import fitting, geometry, source
-from raysearch.cw.constants import OBLIQUITY, YEAR
+from raysearch.cw.constants import DAY, OBLIQUITY, YEAR
 from raysearch.cw.observation import Observation
 from raysearch.cw.source import Source
 from raysearch.errors import InputError
@@ -70,7 +70,8 @@ class Pulsar:
 
     @property
     def name(self) -> str:
-        return next((self.lines[key].split()[0] for key in _NAMES if key in self.lines), "the pulsar")
+        name = next((self.lines[key].split()[0] for key in _NAMES if key in self.lines), "the pulsar")
+        return "".join(filter(str.isprintable, name))[:60]
 
     @property
     def freq(self) -> float:
@@ -161,7 +162,7 @@ class Pulsar:
         kept = self._matching(_NUMERIC + "|RAJ|DECJ|SINI|PX|KIN|KOM|MTOT|DR|DTHETA|A0|B0")
         lines = {key: " ".join(self.lines[key].split()[:3]) for key in kept}
         if self.has_orbit:
-            lines |= {"BINARY": BINARY_MODELS[self.lines["BINARY"]], "PB": repr(self._period / 86400)}
+            lines |= {"BINARY": BINARY_MODELS[self.lines["BINARY"]], "PB": repr(self._period / DAY)}
         params = par_files.to_lal(lines)
         if self._ecliptic:
             for key, value in self._equatorial().items():
@@ -170,7 +171,7 @@ class Pulsar:
 
     @property
     def _period(self) -> float:
-        period = 1 / self._number("FB0") if self._number("FB0") else self._number("PB") * 86400
+        period = 1 / self._number("FB0") if self._number("FB0") else self._number("PB") * DAY
         if period <= 0:
             raise InputError(f"{self.path}: the orbit's period must be positive")
         return period
@@ -259,7 +260,7 @@ def par_lines(name: str, params: Mapping[str, float], epoch: float, errors: Mapp
         )
     lines |= {"PEPOCH": par_files.mjd(epoch), "UNITS": "TDB", "EPHEM": geometry.EPHEMERIS}
     if source.has_orbit(params):
-        lines |= {"BINARY": "BT", "A1": params["asini"], "PB": params["period"] / 86400, "ECC": 0, "OM": 0}
+        lines |= {"BINARY": "BT", "A1": params["asini"], "PB": params["period"] / DAY, "ECC": 0, "OM": 0}
         lines["T0"] = par_files.mjd(params["t_asc"])
     amplitude = {"H0": params["h0"], "COSIOTA": params["cosi"], "PSI": params["psi"]}
     return lines | amplitude | {"PHI0": params["phi0"] / HARMONIC}

@@ -31,6 +31,8 @@ class SearchSettings(DataSettings):
     asini: Range | None = Field(None, description="light-seconds; of a circular orbit, which also needs sky and period")
     period: Range | None = Field(None, description="of the orbit, in s")
     t_asc: Range | None = Field(None, description="GPS time of an ascending node at the barycentre; by default any")
+    par: Annotated[str, BeforeValidator(str)] | None = Field(None, description="a known pulsar's parameter file")
+    width: PositiveFloat | None = Field(None, description="Hz searched round twice its spin, in place of `band`")
 
     budget: Seconds | None = Field(None, gt=0, description="of CPU time; by default 20 minutes a Hz, and 1 at least")
     effort: float = Field(1.0, ge=0.02, le=16, description="a factor on the budget")

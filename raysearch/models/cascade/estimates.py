@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from raysearch.cw import coordinates, fitting, fstatistic
-from raysearch.cw.fstatistic import two_f as two_f
 from raysearch.cw.source import Params
 from raysearch.models import banks
 from raysearch.models.cascade import arrays, stages

@@ -10,14 +10,15 @@ from typing import Any
 
 from raysearch import fingerprints, parallel
 from raysearch.cw.constants import DAY
-from raysearch.data import dataset, inputs
+from raysearch.data import dataset
+from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 from raysearch.records import claims, locations, report
 from raysearch.runs import trained
 from raysearch.runs.engine import Engine
-from raysearch.runs.search import page, summary, tables
+from raysearch.runs.search import page, pulsar, summary, tables
 from raysearch.runs.search.models import TrainedModel
-from raysearch.search import layout
+from raysearch.search import known_pulsar, layout
 from raysearch.search.findings import Coverage, Findings, Forecast
 from raysearch.search.semicoherent import job, study, worker
 from raysearch.search.settings import SearchSettings
@@ -35,6 +36,8 @@ OTHER_BUDGETS = (0.1, 10.0)  # as multiples, that a dry run also shows
 
 def search(settings: SearchSettings, out: Folder, engine: Engine) -> dict[str, Any]:
     """Write the tables and the report, or resume doing so. Returns what search.json holds."""
+    if known_pulsar.is_one_template(settings):
+        return pulsar.search(settings, out, engine)
     with tempfile.TemporaryDirectory(prefix="raysearch-") as scratch:
         began = time.process_time()
         planned, forecasts = prepare(settings, Path(scratch))
@@ -54,15 +57,17 @@ def search(settings: SearchSettings, out: Folder, engine: Engine) -> dict[str, A
 
 def dry_run(settings: SearchSettings) -> list[Forecast]:
     """What the search would reach and need, and then the same for the `OTHER_BUDGETS`. Nothing is written."""
+    if known_pulsar.is_one_template(settings):
+        raise InputError("--par alone is one template, which takes seconds and has no plan: leave out --dry-run")
     with tempfile.TemporaryDirectory(prefix="raysearch-") as scratch:
-        planned, forecasts = job.planned(settings, inputs.open_sfts(settings, Path(scratch)), OTHER_BUDGETS)
+        planned, forecasts = job.planned(*known_pulsar.opened(settings, Path(scratch)), OTHER_BUDGETS)
     log.info("Planned %s", _extent(planned))
     return forecasts
 
 
 def prepare(settings: SearchSettings, scratch: Path) -> tuple[job.PlannedJob | window_job.WindowJob, list[Forecast]]:
     """Check the files and any model, and plan the search. Converted strain goes to `scratch`."""
-    sft_sets = inputs.open_sfts(settings, scratch)
+    settings, sft_sets = known_pulsar.opened(settings, scratch)
     if not settings.run:
         return job.planned(settings, sft_sets)
     model = TrainedModel(locations.locate(settings.run))
@@ -81,6 +86,8 @@ def run(planned: job.PlannedJob | window_job.WindowJob, engine: Engine, store: p
 
 def describe(folder: Folder) -> str:
     """The loudest candidates and what the search shows, for the terminal."""
+    if "pulsar" in folder.read_json(SUMMARY_FILE):
+        return pulsar.describe(folder)
     loudest = summary.shown(folder.read_table("candidates.parquet"), _ROWS_PRINTED)
     table = [report.text_table(loudest)] if loudest["statistic"] else []
     return "\n".join([*table, *summary.statements(folder.read_json(SUMMARY_FILE))])
