@@ -16,8 +16,8 @@ def register(commands: Any) -> None:
 
 def cases(arguments: argparse.Namespace) -> None:
     """List the named cases."""
-    from raysearch.cw.case import DAY
     from raysearch.cw.catalogue import CASES, PUBLISHED
+    from raysearch.cw.constants import DAY
     from raysearch.records.report import text_table
 
     columns: dict[str, list[Any]] = {

@@ -18,7 +18,7 @@ from raysearch.runs.engine import check_memory, watch_training
 from raysearch.training.task import Task
 
 if TYPE_CHECKING:
-    from raysearch.runs.sweep.search import Search
+    from raysearch.runs.sweep.trials import Sweep
 
 log = logging.getLogger(__name__)
 
@@ -70,11 +70,11 @@ class RayEngine(contextlib.ExitStack):
         ):
             training.fit(task, folder, layout, store)
 
-    def tune(self, search: "Search") -> None:
+    def tune(self, sweep: "Sweep") -> None:
         _ = self.capacity  # Tune reads our defaults when it is imported
         from raysearch.cluster import tuning
 
-        tuning.tune(search, functools.partial(self._layout, trainings=search.settings.trials))
+        tuning.tune(sweep, functools.partial(self._layout, trainings=sweep.settings.trials))
 
     @contextlib.contextmanager
     def pool(self, setup: Callable[[], Any], gpu: bool = True) -> Iterator[parallel.Pool]:

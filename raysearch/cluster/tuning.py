@@ -22,15 +22,15 @@ from raysearch.training.loop import STOP_FILE
 from raysearch.training.task import Task
 
 if TYPE_CHECKING:
-    from raysearch.runs.sweep.search import Search, Trial
+    from raysearch.runs.sweep.trials import Sweep, Trial
 
 
-def tune(search: "Search", layout_of: Callable[[Task], TrainerLayout]) -> None:
-    """Run the search's trials, as many at a time as the running nodes hold."""
-    if not (first := search.next_trial(layout_of)):
+def tune(sweep: "Sweep", layout_of: Callable[[Task], TrainerLayout]) -> None:
+    """Run the sweep's trials, as many at a time as the running nodes hold."""
+    if not (first := sweep.next_trial(layout_of)):
         return
-    folder, name = search.folder, f".tune-{uuid.uuid4().hex[:8]}"  # Tune's own notes; trials' folders are the state
-    proposals = _Proposals(search, first, layout_of)
+    folder, name = sweep.folder, f".tune-{uuid.uuid4().hex[:8]}"  # Tune's own notes; trials' folders are the state
+    proposals = _Proposals(sweep, first, layout_of)
     reminder = waiting.Reminder("to start a trial", proposals.layout.resources, proposals.layout.workers)
     with (
         training.block_store() as store,
@@ -44,9 +44,9 @@ def tune(search: "Search", layout_of: Callable[[Task], TrainerLayout]) -> None:
             ray.tune.with_resources(lambda config: run_trial(config), {"cpu": 0, "memory": 2**20}),
             tune_config=ray.tune.TuneConfig(
                 search_alg=proposals,
-                scheduler=_Asha(search, first.task) if search.settings.early_stopping else None,
+                scheduler=_Asha(sweep, first.task) if sweep.settings.early_stopping else None,
                 num_samples=-1,
-                max_concurrent_trials=search.settings.trials,
+                max_concurrent_trials=sweep.settings.trials,
             ),
             run_config=ray.tune.RunConfig(
                 name=name,
@@ -74,17 +74,17 @@ def _run_trial(store: Any, variables: dict[str, str], config: dict[str, Any]) ->
 class _Asha(ASHAScheduler):
     """Asks a weak trial's loop to end. Were Tune to kill the trial, its trainer's cores would stay reserved."""
 
-    def __init__(self, search: "Search", task: Task) -> None:
+    def __init__(self, sweep: "Sweep", task: Task) -> None:
         """Trials are judged by the metric, and on the time scale, of `task`."""
         halfway = task.training.epochs // 2 + 1  # these networks start slowly
         metric, mode = str(task.monitor), "max" if task.maximise else "min"
         super().__init__("epoch", metric, mode, max_t=2**20, grace_period=halfway, reduction_factor=2)
-        for trial in search.trials:  # those from before a resume keep their places on the rungs
+        for trial in sweep.trials:  # those from before a resume keep their places on the rungs
             stand_in, history = SimpleNamespace(trial_id=trial.folder.name), trial.history
             self.on_trial_add(None, stand_in)
             for epoch, value in zip(history.get("epoch", ()), history.get(metric, ()), strict=True):
                 super().on_trial_result(None, stand_in, {"epoch": epoch, metric: value})
-        self._trials = search.folder / "trials"
+        self._trials = sweep.folder / "trials"
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         if super().on_trial_result(tune_controller, trial, result) == self.STOP:
@@ -98,13 +98,13 @@ class _Proposals(Searcher):
     A trial that waited in Ray would hold several processes, and would have been proposed from fewer results.
     """
 
-    def __init__(self, search: "Search", first: "Trial", layout_of: Callable[[Task], TrainerLayout]) -> None:
+    def __init__(self, sweep: "Sweep", first: "Trial", layout_of: Callable[[Task], TrainerLayout]) -> None:
         super().__init__(first.task.monitor, "max" if first.task.maximise else "min")
-        self._search, self._layout_of = search, layout_of
+        self._sweep, self._layout_of = sweep, layout_of
         self.layout = layout_of(first.task)  # the latest trial's, which stands for those to come
-        self._upcoming = itertools.chain([first], iter(lambda: search.next_trial(layout_of), None))
-        over = sum(trial.outcome["status"] not in ("unfinished", "rejected") for trial in search.trials)
-        self._left, self._exhausted = search.settings.trials - over, False
+        self._upcoming = itertools.chain([first], iter(lambda: sweep.next_trial(layout_of), None))
+        over = sum(trial.outcome["status"] not in ("unfinished", "rejected") for trial in sweep.trials)
+        self._left, self._exhausted = sweep.settings.trials - over, False
         self._running: dict[str, Trial] = {}
         self._demand, self._next_look = waiting.Demand(), 0.0
 
@@ -124,13 +124,13 @@ class _Proposals(Searcher):
             return Searcher.FINISHED
         self._running[trial_id], self.layout = trial, self._layout_of(trial.task)
         self._left -= 1
-        # Tune would search a trial's fields for things to tune, and copy them.
+        # Tune would sweep a trial's fields for things to tune, and copy them.
         return {"name": trial.folder.name, "pickled": cloudpickle.dumps((trial, self.layout)).hex()}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         if trial := self._running.pop(trial_id, None):
             training.release(trial.folder)
-            self._search.close(trial)
+            self._sweep.close(trial)
             self._next_look = 0.0
 
     def save(self, checkpoint_path: str) -> None:

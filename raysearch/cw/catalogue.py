@@ -26,27 +26,27 @@ _SEARCHES: dict[str, dict[str, Any]] = {
 
 
 @dataclass(frozen=True)
-class Published:
+class PaperFigures:
     depth: float  # where a coherent Weave search detects 90 %
     p_det: float
     d90: float
 
 
 PUBLISHED = {
-    "allsky-20": Published(39.0, 0.670, 29.3),
-    "allsky-100": Published(37.3, 0.528, 23.9),
-    "allsky-200": Published(36.6, 0.476, 22.4),
-    "allsky-500": Published(35.6, 0.415, 20.1),
-    "allsky-1000": Published(33.4, 0.388, 18.3),
-    "allsky-broadband": Published(33.4, 0.360, 18.8),
-    "g347-20": Published(42.9, 0.727, 33.7),
-    "g347-100": Published(42.5, 0.682, 31.8),
-    "g347-200": Published(42.1, 0.653, 30.7),
-    "g347-500": Published(40.8, 0.620, 28.7),
-    "g347-1000": Published(40.4, 0.554, 26.5),
-    "casa-20": Published(42.9, 0.665, 31.6),
-    "casa-100": Published(42.5, 0.601, 29.3),
-    "casa-200": Published(42.0, 0.573, 28.2),
+    "allsky-20": PaperFigures(39.0, 0.670, 29.3),
+    "allsky-100": PaperFigures(37.3, 0.528, 23.9),
+    "allsky-200": PaperFigures(36.6, 0.476, 22.4),
+    "allsky-500": PaperFigures(35.6, 0.415, 20.1),
+    "allsky-1000": PaperFigures(33.4, 0.388, 18.3),
+    "allsky-broadband": PaperFigures(33.4, 0.360, 18.8),
+    "g347-20": PaperFigures(42.9, 0.727, 33.7),
+    "g347-100": PaperFigures(42.5, 0.682, 31.8),
+    "g347-200": PaperFigures(42.1, 0.653, 30.7),
+    "g347-500": PaperFigures(40.8, 0.620, 28.7),
+    "g347-1000": PaperFigures(40.4, 0.554, 26.5),
+    "casa-20": PaperFigures(42.9, 0.665, 31.6),
+    "casa-100": PaperFigures(42.5, 0.601, 29.3),
+    "casa-200": PaperFigures(42.0, 0.573, 28.2),
 }
 
 

@@ -9,12 +9,11 @@ import numpy as np
 from raysearch import parallel
 from raysearch.cw import noise, signals
 from raysearch.cw.case import Case
-from raysearch.cw.tracks import Params
+from raysearch.cw.source import Params
 from raysearch.errors import InputError, RunError
 from raysearch.formats.folder import Folder, Table
 from raysearch.models import device_noise, networks
-from raysearch.schema import Preset as Preset
-from raysearch.schema import Settings
+from raysearch.schema import Preset, Settings
 
 if TYPE_CHECKING:
     from raysearch.cw.bank import Bank

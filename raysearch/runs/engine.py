@@ -14,7 +14,7 @@ from raysearch.training import loop
 from raysearch.training.task import Task
 
 if TYPE_CHECKING:
-    from raysearch.runs.sweep.search import Search
+    from raysearch.runs.sweep.trials import Sweep
 
 
 class Engine(Protocol):
@@ -24,8 +24,8 @@ class Engine(Protocol):
     def train(self, task: Task, folder: Folder) -> None:
         """Train or resume, leaving model.keras and history.parquet in `folder`."""
 
-    def tune(self, search: "Search") -> None:
-        """Run trials until the search has no more."""
+    def tune(self, sweep: "Sweep") -> None:
+        """Run trials until the sweep has no more."""
 
     def pool(self, setup: Callable[[], Any], gpu: bool = True) -> contextlib.AbstractContextManager[parallel.Pool]:
         """Workers whose state is `setup()`, each with a GPU if `gpu` and there are any.
@@ -48,11 +48,11 @@ class LocalEngine:
         with watch_training(task, folder):
             loop.train(task, folder, feed, loop.Worker())
 
-    def tune(self, search: "Search") -> None:
+    def tune(self, sweep: "Sweep") -> None:
         """One trial after another, each to its end: stopping early is Ray Tune's part."""
-        while trial := search.next_trial(lambda task: check_memory(task.memory_bytes())):
+        while trial := sweep.next_trial(lambda task: check_memory(task.memory_bytes())):
             trial.attempt(self.train)
-            search.close(trial)
+            sweep.close(trial)
 
     def pool(self, setup: Callable[[], Any], gpu: bool = True) -> contextlib.AbstractContextManager[parallel.Pool]:
         return contextlib.nullcontext(parallel.LocalPool(setup))

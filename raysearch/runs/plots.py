@@ -106,7 +106,7 @@ def sky(healpix: np.ndarray, case: Case, summary: Mapping[str, Any]) -> Any:
     return figure
 
 
-def published(result: Mapping[str, Any]) -> catalogue.Published | None:
+def published(result: Mapping[str, Any]) -> catalogue.PaperFigures | None:
     """The paper's figures, if the result is for one of its cases at its false-alarm rate."""
     return catalogue.PUBLISHED.get(result["case"]) if result["false_alarm"] == catalogue.PAPER_FALSE_ALARM else None
 

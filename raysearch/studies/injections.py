@@ -8,7 +8,7 @@ import numpy as np
 from raysearch import parallel, streams
 from raysearch.cw import prior, signals
 from raysearch.cw.case import Case
-from raysearch.cw.tracks import Params
+from raysearch.cw.source import Params
 from raysearch.formats.folder import Table, join_tables
 from raysearch.models.base import Detector
 

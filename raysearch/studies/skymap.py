@@ -10,7 +10,7 @@ import numpy as np
 from raysearch import parallel, streams
 from raysearch.cw import geometry, prior, signals
 from raysearch.cw.case import Case
-from raysearch.cw.tracks import Params
+from raysearch.cw.source import Params
 from raysearch.errors import RunError
 from raysearch.formats.folder import Table
 from raysearch.models.base import Detector

@@ -5,18 +5,18 @@ from support import TINY
 from raysearch.cluster.tuning import _Asha
 from raysearch.formats.folder import Folder
 from raysearch.runs.engine import LocalEngine
-from raysearch.runs.sweep.search import METRIC, Search
 from raysearch.runs.sweep.settings import resolve_sweep
+from raysearch.runs.sweep.trials import METRIC, Sweep
 from raysearch.training import loop
 
 
 def test_asha_ends_a_weak_trial_through_its_loop_and_remembers_trials_from_before_a_resume(tmp_path):
     settings = resolve_sweep(TINY | {"space": {"learning_rate": [0.003, 0.004]}, "trials": 2})
-    search = Search(settings, Folder(tmp_path))
-    (first := search.next_trial(bool)).attempt(LocalEngine().train)
-    search.close(first)
+    sweep = Sweep(settings, Folder(tmp_path))
+    (first := sweep.next_trial(bool)).attempt(LocalEngine().train)
+    sweep.close(first)
 
-    resumed = Search(settings, Folder(tmp_path))
+    resumed = Sweep(settings, Folder(tmp_path))
     scheduler, second = _Asha(resumed, first.task), resumed.next_trial(bool)
     tuned = SimpleNamespace(trial_id="second", config={"name": second.folder.name})
     scheduler.on_trial_add(None, tuned)

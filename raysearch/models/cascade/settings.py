@@ -8,7 +8,8 @@ from pydantic import Field
 from raysearch.cw.case import Case
 from raysearch.cw.constants import DAY
 from raysearch.errors import InputError
-from raysearch.models.base import ModelSettings, Preset
+from raysearch.models.base import ModelSettings
+from raysearch.schema import Preset
 
 if TYPE_CHECKING:
     from raysearch.cw.bank import Bank

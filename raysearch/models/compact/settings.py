@@ -11,8 +11,9 @@ from raysearch.cw.case import Case
 from raysearch.cw.constants import DAY
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
-from raysearch.models.base import Detector, ModelSettings, Preset
+from raysearch.models.base import Detector, ModelSettings
 from raysearch.models.compact import design
+from raysearch.schema import Preset
 
 LAPTOP_CROP = 1000  # sweep x span of the cases that get the laptop preset's full number of steps
 MAX_STRETCHES = 512

@@ -10,7 +10,7 @@ from raysearch.formats.folder import Folder
 from raysearch.records import report
 from raysearch.records.report import Section
 from raysearch.runs import run_report
-from raysearch.runs.sweep.search import METRIC, TRAINED, Trial
+from raysearch.runs.sweep.trials import METRIC, TRAINED, Trial
 
 Row = dict[str, Any]
 _ENDS = ("", "_low", "_high")

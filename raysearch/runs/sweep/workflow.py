@@ -11,8 +11,8 @@ from raysearch.records.folder import EVALUATION_FILE
 from raysearch.runs import run_report, workflows
 from raysearch.runs.engine import Engine
 from raysearch.runs.sweep import results
-from raysearch.runs.sweep.search import Search
 from raysearch.runs.sweep.settings import SweepSettings
+from raysearch.runs.sweep.trials import Sweep
 
 TRIALS_FILE = "trials.parquet"
 
@@ -20,14 +20,14 @@ TRIALS_FILE = "trials.parquet"
 def sweep(settings: SweepSettings, folder: Folder, engine: Engine) -> dict[str, Any]:
     """Run or resume a sweep. Returns the winner's evaluation."""
     with claims.hold(folder, claims.Claim("sweep", settings)) as folder:
-        search = Search(settings, folder)
-        if not search.is_over:
-            engine.tune(search)
-        rows = [results.row(trial) for trial in search.trials]
+        state = Sweep(settings, folder)
+        if not state.is_over:
+            engine.tune(state)
+        rows = [results.row(trial) for trial in state.trials]
         folder.write_table(TRIALS_FILE, results.columns(rows))
         if (winner := results.winner(rows)) is None:
             raise RunError(f"no trial finished; the last was {rows[-1]['status']}: {rows[-1]['cause']}")
-        trial = search.trials[rows.index(winner)]
+        trial = state.trials[rows.index(winner)]
         folder.write_yaml("best.yaml", layers.merge({"case": settings.budget["case"]}, settings.layer(trial.point)))
         best = claims.begin(folder / "best", workflows.copy_claim(trial.folder, folder / "best", trial.task.settings))
         workflows.copy_model(trial.folder, best)

@@ -81,7 +81,7 @@ class Trial:
             self.folder.write_json(_FAILURE_FILE, str(error) or type(error).__name__)
 
 
-class Search:
+class Sweep:
     def __init__(self, settings: SweepSettings, folder: Folder) -> None:
         self.settings, self.folder = settings, folder
         stored = [folder / "trials" / name for name in (folder / "trials").names()]
