@@ -9,6 +9,7 @@ from raysearch.cw.case import Case
 from raysearch.data.dataset import SftSet
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
+from raysearch.models import networks
 from raysearch.models.base import Detector
 from raysearch.runs import trained
 from raysearch.runs.settings import RunSettings
@@ -33,6 +34,7 @@ class TrainedModel:
 
     @functools.cached_property
     def _network(self) -> Any:
+        networks.import_keras()
         return self.settings.model.load_for(self.settings.case, self.folder)
 
     def check(self, sft_sets: Sequence[SftSet], band: tuple[float, float] | None) -> None:
