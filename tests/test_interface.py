@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import importlib
 import re
 import shutil
 
@@ -78,3 +79,8 @@ def test_the_help_lists_only_settings_that_exist():
         assert set(re.findall(r"^  (\S+)  ", helps[name].epilog or "", re.MULTILINE)) <= set(keys), name
     assert "training.epochs" in helps["train"].format_help()
     assert "--generators" not in helps["evaluate"].format_help()
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("benchmarks/**/[!_]*.py")), ids=lambda path: path.stem)
+def test_a_benchmark_imports_only_what_exists(script):
+    importlib.import_module(".".join(script.relative_to(ROOT).with_suffix("").parts))

@@ -23,12 +23,13 @@ from raysearch.cluster.capacity import TrainerLayout
 from raysearch.cluster.engine import RayEngine
 from raysearch.cluster.training import block_store, fit
 from raysearch.formats.folder import Folder
+from raysearch.parallel import Shards
 from raysearch.runs.engine import LocalEngine
 from raysearch.runs.settings import resolve_run
 from raysearch.runs.window_task import WindowTask
 from raysearch.search.windows.study import WindowStudy
 from raysearch.search.windows.worker import Loaded, WindowSearcher
-from raysearch.studies.sensitivity import Study
+from raysearch.studies.sensitivity import SensitivityStudy
 from raysearch.studies.skymap import SkyStudy
 from raysearch.training.loop import HISTORY_FILE, PROGRESS_FILE
 from tests.lal_reference import lal_windows
@@ -38,6 +39,10 @@ TRANSPORTS = ("float32", "float16", "signals")
 
 def fresh() -> Folder:
     return Folder(tempfile.mkdtemp(dir="."))
+
+
+def no_shards() -> Shards:
+    return Shards(fresh(), "")
 
 
 def batches() -> Iterator[Row]:
@@ -100,8 +105,8 @@ def studies() -> Iterator[Row]:
     ):
         bound, evaluated, *mapped = in_turns(
             bare,
-            lambda: Study(case, 0, 0.01, 3, one, fresh()).signals(256),
-            *(lambda pool=pool: sky.measure(65, 2, 200, pool, fresh()) for pool in (one, two)),
+            lambda: SensitivityStudy(case, 0, 0.01, 3, one, no_shards()).signals(256),
+            *(lambda pool=pool: sky.measure(65, 2, 200, pool, no_shards()) for pool in (one, two)),
             rounds=5,
         )
     yield Row(
@@ -122,7 +127,7 @@ def search() -> Iterator[Row]:
     windows = raysearch.noise_windows(loaded.case, 150)
     with RayEngine(1) as engine, engine.pool(lambda: WindowSearcher(job)) as pool:
         spent, bare = in_turns(
-            lambda: found.append(WindowStudy(job, pool, fresh()).scan()),
+            lambda: found.append(WindowStudy(job, pool, no_shards()).scan()),
             lambda: loaded.model.score(windows, loaded.cell.bins.start),
             rounds=5,
         )
