@@ -1,4 +1,4 @@
-"""The search of months of data: `python -m benchmarks.months --data FOLDER --work DIR {blind,cells} ROW ...`.
+"""The search of months of data: `python -m benchmarks.months --data FOLDER --work DIR {blind,cells,noise} ROW ...`.
 
 FOLDER holds `segments/` with O3's times. Signals are kept in DIR, since LAL takes a second for each.
 """
@@ -9,16 +9,17 @@ from pathlib import Path
 from benchmarks.months import depth
 from benchmarks.months.data import BAND
 
+METHODS = {"blind": depth.blind, "cells": depth.own_cells, "noise": depth.false_alarms}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", type=Path, required=True)
 parser.add_argument("--work", type=Path, required=True)
 parser.add_argument("--signals", type=int, default=200)
 parser.add_argument("--band", type=float, nargs=2, default=BAND)
-parser.add_argument("method", choices=["blind", "cells"])
+parser.add_argument("method", choices=METHODS)
 parser.add_argument("rows", nargs="+", choices=depth.ROWS)
 arguments = parser.parse_args()
 arguments.work.mkdir(parents=True, exist_ok=True)
 for name in arguments.rows:
     print(f"{name}, {arguments.method}:", flush=True)
     trial = depth.Trial(depth.ROWS[name], arguments.data, arguments.work, arguments.signals, tuple(arguments.band))
-    {"blind": depth.blind, "cells": depth.own_cells}[arguments.method](trial)
+    METHODS[arguments.method](trial)

@@ -3,7 +3,7 @@
 import resource
 import shutil
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from raysearch.cw import geometry, prior, signals, source
 from raysearch.runs.search import workflow
 from raysearch.search import limits, recovery
 from raysearch.search.records import part_of, parts_of
+from raysearch.search.semicoherent import crowds
 from raysearch.search.semicoherent.cells import CellSearch
 from raysearch.search.semicoherent.worker import RegionWorker
 from raysearch.search.settings import SearchSettings
@@ -105,7 +106,7 @@ def own_cells(trial: Trial) -> None:
     plan, searcher = job.plan, RegionWorker(job)
     noise = part_of(searcher.simulate(range(min(plan.noise_batches, 2 * SAMPLED_BATCHES))), "noise")["statistic"]
     total = int(plan.first_batches[-1])
-    threshold = Background(noise, len(noise), min(plan.noise_batches, 2 * SAMPLED_BATCHES) / total).threshold
+    threshold = Background(noise, len(noise), min(plan.noise_batches, 2 * SAMPLED_BATCHES) / total, True).threshold
     found, measured, expected = np.zeros(len(trial.rho), bool), 0.0, 0.0
     cells = plan.regions[0].design.grid.cells_at(plan.regions[0].design.space.places_of(trial.sources))
     for index, region in enumerate(plan.regions):
@@ -121,7 +122,7 @@ def own_cells(trial: Trial) -> None:
             signal = {key: float(column[row]) for key, column in trial.sources.items()}
             tile = region.tile_at(int(cells[row]), bank.seen_at(signal, int(cells[row])))
             points = search.search(*region.place(tile)).climbers
-            if len(top := ladder.climb(spectra, points, np.zeros(len(points)), 0, cuts).points):
+            if len(top := ladder.climb(spectra, points, crowds.labels(bank, points), 0, cuts).points):
                 finalists = ladder.finalists(spectra, top)
                 near = np.abs(finalists.params["freq"] - signal["freq"]) < SAME_FREQ
                 found[row] = np.any(near & (finalists.two_f.sum(1) > threshold))
@@ -131,6 +132,24 @@ def own_cells(trial: Trial) -> None:
     print(f"{trial.per_band(seconds):.0f} CPU-s for 50 mHz; forecast {trial.per_band(forecast.seconds):.0f}")
     design = plan.regions[0].design
     print(f"{design.segment / 3600:.1f} h, {design.grid.count} cells, {len(bank.tracks)} tracks")
+
+
+def false_alarms(trial: Trial) -> None:
+    """Noise in every batch. Each sample of as many as a search simulates predicts the counts of all the others."""
+    job = trial.prepare()[0]
+    total, size = int(job.plan.first_batches[-1]), job.plan.noise_batches
+    searcher = RegionWorker(replace(job, plan=replace(job.plan, noise_batches=total)))
+    samples = [
+        part_of(searcher.simulate(range(first, total, total // size)), "noise")["statistic"]
+        for first in range(total // size)
+    ]
+    levels = np.sort(np.concatenate(samples))[::-1][[30, 10, 3, 0]] - 1e-6
+    fits = [Background(each, len(each), 1 / len(samples), is_two_f=True) for each in samples]
+    print(f"{len(samples)} samples of {size} batches; thresholds", np.round([fit.threshold for fit in fits]))
+    for level, count in zip(levels, (31, 11, 4, 1), strict=True):
+        # Against a thousandth of the search, a p-value is the expected number.
+        expected = [1e3 * replace(fit, ratio=1e3 * fit.ratio).p_values(np.array([level]))["p_value"][0] for fit in fits]
+        print(f"2F {level:.1f}: {count} counted; predicted {np.quantile(expected, [0, 0.5, 1]).round(1)}")
 
 
 def lals_two_f(folder: Path, candidates: list[dict[str, float]], sqrt_sn: float | None = SQRT_SN) -> np.ndarray:

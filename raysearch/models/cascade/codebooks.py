@@ -49,5 +49,5 @@ def fit(
         angle = math.tau * points @ phase[stretch].T
         cos, sin = np.cos(angle), np.sin(angle)
         table[stretch, :, : len(points)] = np.stack([cos, sin], -1), np.stack([-sin, cos], -1)
-    table = table.reshape(len(metrics), -1, 2 * phase.shape[1])
-    return Codebook(offsets.astype(np.float32), table, np.column_stack(choices).astype(np.int32))
+    flat = table.reshape(len(metrics), -1, 2 * phase.shape[1])
+    return Codebook(offsets.astype(np.float32), flat, np.column_stack(choices).astype(np.int32))

@@ -35,7 +35,7 @@ def _candidates(findings: Findings, published: Published) -> list[Section]:
         Section(
             "Candidates",
             "A p-value is the chance that noise alone gives so loud a candidate anywhere in this search. It comes from "
-            f"an exponential fit to the loudest of {background.windows:,} peaks of Gaussian noise with the data's "
+            f"a fit to the loudest of {background.windows:,} peaks of Gaussian noise with the data's "
             f"gaps and weights, {background.ratio:.3g} times as much as was searched. Parameters refer to GPS "
             f"{findings.coverage.epoch:.0f}, at the solar-system barycentre.",
             [figures.against_frequency(findings)],

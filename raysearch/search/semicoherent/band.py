@@ -102,7 +102,7 @@ def read(
             values[detector, first:stop] = found.values.reshape(-1, length) * carrier
             inverse_sn[detector, first:stop] = (conversion.UNIT**2 / found.sn).reshape(-1, length)
             gain[detector, chunk] = np.roll(np.interp(steps, np.linspace(0, 1, len(found.gain)), found.gain), first_bin)
-    mean = float(inverse_sn.sum(dtype=float)) / max(np.count_nonzero(inverse_sn), 1) or math.nan
+    mean = float(inverse_sn.sum(dtype=float)) / max(int(np.count_nonzero(inverse_sn)), 1) or math.nan
     weight = np.sqrt(inverse_sn / np.float32(mean if mean > 0 else 1)).reshape(len(sets), -1)
     baseband = Baseband(observation, values.reshape(len(sets), -1), interval, 0.0, weight)
     return RegionData(baseband, windows, conversion.UNIT / math.sqrt(mean), gain)
@@ -151,7 +151,7 @@ def without_lines(band: RegionData, allowed: float) -> RegionData:
 
 def lines_in(band: RegionData, block: float) -> dict[str, np.ndarray]:
     """What `without_lines` turned down: each run of frequencies from `low` to `high` Hz, its `power` and `detector`."""
-    found: list[tuple[float, float, float, int]] = []
+    found: list[tuple[float, ...]] = []
     firsts, length = np.rint(band.windows.lows * block).astype(int), band.windows.length
     for detector, removed in enumerate(() if band.removed is None else band.removed):
         power = np.zeros(np.ptp(firsts) + length)

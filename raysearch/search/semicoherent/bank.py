@@ -139,7 +139,9 @@ class CellBank:
 
         angle = math.tau * offsets @ advances.T
         cos, sin = np.cos(angle) * adjacent, np.sin(angle) * adjacent
-        filters = np.float32([np.stack([cos, sin], -1), np.stack([-sin, cos], -1)]).reshape(2 * len(offsets), -1)
+        filters = np.array([np.stack([cos, sin], -1), np.stack([-sin, cos], -1)], np.float32).reshape(
+            2 * len(offsets), -1
+        )
         return Neighbours(advances.astype(np.float32), offsets, filters, mean[0]), errors - chosen
 
 

@@ -9,7 +9,6 @@
 Steps 3 and 4 read one stored value a segment. They cost so little that the cut of step 2 can be low.
 """
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -18,7 +17,7 @@ from scipy.special import ndtri
 
 from raysearch.cw import geometry
 from raysearch.models.cascade import arrays
-from raysearch.search.semicoherent import kernels, space, tree
+from raysearch.search.semicoherent import crowds, kernels, space, tree
 from raysearch.search.semicoherent.bank import CellBank, Neighbours
 from raysearch.search.semicoherent.spectra import BlockSpectra
 from raysearch.search.semicoherent.vectors import PRODUCT_ROWS
@@ -60,7 +59,7 @@ class CellSearch:
     def __init__(self, bank: CellBank, spectra: BlockSpectra, share: float = 1) -> None:
         """It searches the middle `share` of each tile."""
         self.bank, self.spectra, design = bank, spectra, bank.design
-        self.cell = functools.lru_cache(1)(self._cell)
+        self._cells: dict[int, CellTables] = {}  # the last one used
         self.length = 2 * math.ceil(share * design.tile / 2)
         steps, width, segments = design.subdivisions, self.length + 2 * bank.tree.halo, len(bank.live)
 
@@ -77,7 +76,7 @@ class CellSearch:
         self._twiddles = np.stack([np.cos(angle), -np.sin(angle)], 1).astype(np.float32)
         lower = np.arange(PRODUCT_ROWS * math.ceil(steps / 2 / PRODUCT_ROWS)).reshape(-1, 1, PRODUCT_ROWS)
         angle = (lower - (steps - 1) / 2) / steps * from_middle[: (design.blocks + 1) // 2, None]
-        self._transform = np.float32([np.cos(angle), np.sin(angle)])
+        self._transform = np.array([np.cos(angle), np.sin(angle)], np.float32)
         self._transform[0, :, -1] /= 1 + design.blocks % 2  # a block in the middle is its own mirror
 
         self._slopes = (bank.segments.slope / design.fine_bin).astype(np.float32)
@@ -101,13 +100,13 @@ class CellSearch:
         if len(offsets):
             score, polarisation = self.polarised(offsets, antenna)
             for again, (neighbours, share) in enumerate(zip(bank.neighbours, PHASED, strict=False)):
-                chosen = arrays.best(score, max(2 * climbers, round(share * survivors)))
+                chosen = self._best(score, offsets, max(2 * climbers, round(share * survivors)))
                 offsets, power, polarisation = offsets[chosen], score[chosen], polarisation[:, chosen]
                 if again:
                     power, polarisation = self.polarised(offsets, antenna)
                 offsets, products = self.phased(offsets, polarisation, neighbours)
                 score = power + NEIGHBOUR_WEIGHT * products
-            offsets = offsets[arrays.best(score, climbers)]
+            offsets = offsets[self._best(score, offsets, climbers)]
         return Sifted(templates, summed, space.completed(bank.basis, centre[: bank.basis.searched] + offsets))
 
     def summed(self, cell: CellTables, centre: np.ndarray, keep: int) -> tuple[np.ndarray, np.ndarray]:
@@ -151,7 +150,7 @@ class CellSearch:
     def polarised(self, offsets: np.ndarray, antenna: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Step 3: the summed excess power [n] in each offset's best polarisation, and that polarisation [3, n]."""
         sums = kernels.polarisation_sums(self._amplitudes, self._places, self._slopes, _by_column(offsets))
-        aa, bb, real, imaginary = sums - np.float32([antenna[0, 0], antenna[1, 1], antenna[0, 1], 0])[:, None]
+        aa, bb, real, imaginary = sums - np.array([[antenna[0, 0], antenna[1, 1], antenna[0, 1], 0]], np.float32).T
         # The largest eigenvalue of a Hermitian 2 x 2 matrix, and the conjugate of its eigenvector.
         half_gap = np.sqrt(((aa - bb) / 2) ** 2 + real**2 + imaginary**2)
         vector = np.stack([(aa - bb) / 2 + half_gap, real, imaginary])
@@ -176,7 +175,18 @@ class CellSearch:
         moved[:, 0] += np.arctan2(imaginary[best], real[best]) / (math.tau * neighbours.interval)
         return moved, np.hypot(real[best], imaginary[best])
 
-    def _cell(self, index: int) -> CellTables:
+    def _best(self, score: np.ndarray, offsets: np.ndarray, count: int) -> np.ndarray:
+        """In months of data a weak signal's own peak may rank below several of its side peaks, so all of them stay."""
+        if self.bank.design.broad_peaks:
+            return crowds.best(score, crowds.labels(self.bank, offsets), count)
+        return arrays.best(score, count)
+
+    def cell(self, index: int) -> CellTables:
+        if index not in self._cells:
+            self._cells = {index: self._new_cell(index)}
+        return self._cells[index]
+
+    def _new_cell(self, index: int) -> CellTables:
         bank, design, timeline = self.bank, self.bank.design, self.spectra.timeline
         tracks = bank.tracks_in(index)
         middle = design.space.sources(design.grid.places(np.array([index]), 0.5), design.freq)

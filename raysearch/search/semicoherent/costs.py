@@ -49,7 +49,7 @@ def climber(extent: Extent, rungs: list[int]) -> float:
 def batch(extent: Extent, rungs: list[int]) -> float:
     """What a ladder costs however few enter it, with the measuring of its finalists."""
     each = sum(_rung(extent, blocks, 2e-8) for blocks in rungs) + 2e-8 * extent.live
-    return 0.012 + 5e-4 * len(rungs) + ladder.FINALISTS * each
+    return 0.012 + 5e-4 * len(rungs) + ladder.finalists_for(extent.live) * (each + 8e-5)
 
 
 def tables(extent: Extent, tracks: Any, rungs: list[int]) -> Any:

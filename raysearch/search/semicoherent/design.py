@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from raysearch.cw.constants import DAY
 from raysearch.search.semicoherent.space import Grid, Space
 from raysearch.search.semicoherent.timeline import Timeline
 
@@ -13,6 +14,7 @@ RADIANS_PER_BIN = math.pi / math.sqrt(
     3
 )  # of root-mean-square phase, for a frequency that is off by one cycle a segment
 COHERENCE_GROWTH = 2.5  # a rung; the errors grow by up to its square, which a few hundred codewords still cover
+BROAD_PEAKS = 30 * DAY
 SOURCE_SPACING = 2e-3  # Hz for each finalist, at the most
 FIRST_RUNG = 3  # segments; the products of neighbours have already fixed the phase over so many
 
@@ -54,6 +56,11 @@ class CellDesign:
     def bin(self) -> float:
         """Hz between templates."""
         return self.fine * self.fine_bin
+
+    @property
+    def broad_peaks(self) -> bool:
+        """Whether the data are so short that a source has peaks nearly as loud as its own all over the sky."""
+        return self.space.case.span < BROAD_PEAKS
 
     @property
     def least_finalists(self) -> float:

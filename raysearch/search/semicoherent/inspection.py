@@ -249,7 +249,6 @@ def _fitted_signal(data: Baseband, fit: Demodulated, edges: np.ndarray) -> np.nd
     amplitudes, antenna = (each.sum(0) for each in fit.sums(_open(edges)))
     fitted = np.matvec(fstatistic.inverse(antenna), amplitudes).astype(np.complex64)
     samples = np.diff(np.rint(np.append(0, edges[1:]) / data.interval).astype(int))
-    linear = (fit.params | {"h0": 2, "cosi": 0, "psi": psi, "phi0": 0} for psi in (0, math.pi / 4))  # a, and b
-    return sum(
-        silence.with_signal(each).values * own.repeat(samples) for each, own in zip(linear, fitted.T, strict=True)
-    )
+    # Linear polarisations at psi = 0 and π/4 give the patterns a and b.
+    a, b = (silence.with_signal(fit.params | {"h0": 2, "cosi": 0, "psi": psi, "phi0": 0}) for psi in (0, math.pi / 4))
+    return a.values * fitted[:, 0].repeat(samples) + b.values * fitted[:, 1].repeat(samples)

@@ -84,7 +84,7 @@ def _mix(values: np.ndarray, patterns: np.ndarray, fa: np.ndarray, fb: np.ndarra
 
 
 @_kernel
-def _byte(value: float) -> int:
+def _byte(value: float32) -> int32:
     value = value if value < float32(127) else float32(127)
     return int32(np.rint(value if value > float32(-127) else float32(-127)))
 
@@ -291,7 +291,7 @@ def _along_tracks(
 
 
 @_kernel
-def _unpacked(packed: int) -> tuple[float, float, float, float]:
+def _unpacked(packed: int) -> tuple[float32, ...]:
     """The real and imaginary part of Fa, and of Fb."""
     return float32(int8(packed)), float32(int8(packed >> 8)), float32(int8(packed >> 16)), float32(int8(packed >> 24))
 

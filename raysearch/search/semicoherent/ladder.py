@@ -15,7 +15,7 @@ from raysearch.cw.source import Params
 from raysearch.models import banks
 from raysearch.models.cascade import arrays, codebooks, kernels
 from raysearch.models.cascade.tables import Codebook
-from raysearch.search.semicoherent import space, wandering
+from raysearch.search.semicoherent import crowds, space, wandering
 from raysearch.search.semicoherent.bank import CellBank, with_strays
 from raysearch.search.semicoherent.spectra import BlockSpectra, padded
 
@@ -23,9 +23,9 @@ CODEWORDS = (256, 768)  # the fewest and the most
 CODEWORDS_TIMES_STRETCHES = 16_000  # about as costly as reading the blocks
 PASSED = 0.2  # the share that goes on from a rung
 FINALISTS = 16  # and the fewest: one vector of the kernel
+CHEAP_FINALISTS = (256, 1e5)  # short data allow up to so many, and so many times their blocks
 SCATTER = 0.15  # radians on each axis by which noise moves a weak signal's peak
 TERM_MISMATCH = 0.02  # that codewords may lose by turning several blocks as one
-CROWD = 4  # times its fair share of a rung's places, or so many, may go to one neighbourhood of frequencies
 PROJECTION_ROUNDS = 6
 
 
@@ -68,6 +68,10 @@ class Climb(NamedTuple):
     cuts: np.ndarray  # [rung - 1]: the significance that it took to go on
 
 
+def finalists_for(live_blocks: float) -> int:
+    return FINALISTS * int(min(max(CHEAP_FINALISTS[1] / live_blocks, FINALISTS), CHEAP_FINALISTS[0]) // FINALISTS)
+
+
 def codewords_for(stretches: float) -> int:
     return round(min(max(CODEWORDS_TIMES_STRETCHES / stretches, CODEWORDS[0]), CODEWORDS[1]))
 
@@ -96,22 +100,23 @@ class Ladder:
         self,
         spectra: BlockSpectra,
         points: np.ndarray,
-        crowds: np.ndarray,
+        labels: np.ndarray,
         least: float = 0,
         cuts: Sequence[float] | None = None,
     ) -> Climb:
         """Each rung takes its best `points` [n, column], and at `least` so many.
 
-        It takes few of one `crowds` label, since a strong signal would fill it. Given `cuts`, it drops those below.
+        It takes few of each of the crowds that `labels` name. Given `cuts`, it drops those below.
         """
-        places = [round(max(FINALISTS, least, len(points) * PASSED**rung)) for rung in range(1, len(self.rungs))]
+        least = max(least, finalists_for(int(np.count_nonzero(self.design.timeline.duty))))
+        places = [round(max(least, len(points) * PASSED**rung)) for rung in range(1, len(self.rungs))]
         rows, asked = np.arange(len(points)), np.full(len(places), -np.inf)
         for index, rung in enumerate(self.rungs):
             if not len(points):
                 break
             points, score = self._refined(spectra, points, rung)
             if index < len(places):
-                chosen = _best_of_crowds(score, crowds[rows], places[index])
+                chosen = crowds.best(score, labels[rows], places[index])
                 if len(chosen) == places[index] < len(points):
                     asked[index] = score[chosen].min()
                 chosen = chosen if cuts is None else chosen[score[chosen] >= cuts[index]]
@@ -188,12 +193,3 @@ class Ladder:
         ):
             most *= 2
         return max(size for size in range(1, most + 1) if not exact or blocks % size == 0)
-
-
-def _best_of_crowds(score: np.ndarray, crowds: np.ndarray, places: int) -> np.ndarray:
-    """The indices of the best `places` scores, with a limit on those that share a label."""
-    order = np.lexsort((-score, crowds))
-    _, firsts, sizes = np.unique(crowds[order], return_index=True, return_counts=True)
-    rank = np.arange(len(order)) - firsts.repeat(sizes)
-    allowed = order[rank < CROWD * max(1, places / len(sizes))]
-    return allowed[np.argsort(-score[allowed], kind="stable")[:places]]

@@ -99,7 +99,7 @@ class Options:
         self.timeline = timeline = timeline_for(space, block_for(space, freq))
         self._slopes, self._antenna = self._sampled_slopes()
         self._stretch_blocks = round(stretch / timeline.block)
-        stretches = np.count_nonzero(timeline.stretches(self._stretch_blocks).share)
+        stretches = int(np.count_nonzero(timeline.stretches(self._stretch_blocks).share))
         climbers = np.exp(np.interp(math.log(space.case.span / DAY), np.log([10, 100]), np.log(CLIMBERS[::-1])))
         self._climbers = float(climbers) * math.sqrt(
             timeline.block / base_block(space.case.span)
@@ -127,7 +127,7 @@ class Options:
         parts = [slice((count - size) // 2, (count + size) // 2) for size in sizes]
         best, sums = track_metric(slope, stiffness)[1], self._population.sums(blocks)
         return _Segments(
-            extent=costs.Extent(timeline.count, np.count_nonzero(timeline.duty), count, blocks),
+            extent=costs.Extent(timeline.count, int(np.count_nonzero(timeline.duty)), count, blocks),
             filter_metric=live.filter_metric,
             level_metrics=np.array(
                 [track_metric(slope[part], stiffness[part])[0] / live.share[part].sum() for part in parts]
@@ -172,9 +172,23 @@ class Options:
         depths[:, table_bytes > MOST_TABLE_BYTES] = 0
 
         def option(share: int, n: int) -> Option:
-            numbers = (int(each[n]) for each in (inner, fine, subdivisions, length, tiles))
-            shape = self.space, self.freq, block, self.oversampling, blocks, grid, float(step[n]), *numbers
-            design = CellDesign(*shape, float(SURVIVORS[share]), self._climbers, self.stretch)
+            design = CellDesign(
+                space=self.space,
+                freq=self.freq,
+                block=block,
+                oversampling=self.oversampling,
+                blocks=blocks,
+                grid=grid,
+                step=float(step[n]),
+                inner=int(inner[n]),
+                fine=int(fine[n]),
+                subdivisions=int(subdivisions[n]),
+                tile=int(length[n]),
+                tiles=int(tiles[n]),
+                survivors=float(SURVIVORS[share]),
+                climbers=self._climbers,
+                stretch=self.stretch,
+            )
             half_way = self._forecast.half_way(segments.sums, design.survivors, mismatch[n])
             cost = seconds[share, n], costs.batch(extent, rungs), table_seconds[n], table_bytes[n]
             return Option(design, depths[share, n], half_way, self._forecast.threshold, *map(float, cost))

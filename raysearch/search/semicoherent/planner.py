@@ -211,7 +211,7 @@ class Planner:
     def _regions(self, group: Group, option: Option) -> Iterator[Region]:
         slabs = self._slabs(group, option.design)
         for limit in group.bands:
-            edges = np.linspace(*self.edges[limit : limit + 2], group.parts + 1).tolist()
+            edges = np.linspace(self.edges[limit], self.edges[limit + 1], group.parts + 1).tolist()
             for part, cells in itertools.product(itertools.pairwise(edges), slabs):
                 yield Region(option, part, limit, cells)
 

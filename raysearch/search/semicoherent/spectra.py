@@ -3,16 +3,16 @@
 import contextlib
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.fft
 
 from raysearch.cw import fstatistic, geometry, source
 from raysearch.cw.fstatistic import Baseband
-from raysearch.cw.source import Params, Source
+from raysearch.cw.source import Source
 from raysearch.models.cascade.tables import COLUMNS_PER_PASS, Blocks
 from raysearch.search.semicoherent.timeline import Timeline
 
@@ -85,7 +85,9 @@ class BlockSpectra:
         place = (self.timeline.slope @ point)[block, detector] / self.bin
         reach = min(_LOBES * self.oversampling, self.values.shape[2] // 2 - 1)
         nearby, nearest = np.arange(-reach, reach + 1), np.rint(place)
-        angle = np.float32(math.pi / self.oversampling) * (np.float32(nearest - place)[:, None] + np.float32(nearby))
+        angle = np.float32(math.pi / self.oversampling) * (
+            (nearest - place).astype(np.float32)[:, None] + nearby.astype(np.float32)
+        )
         signal = (response * fstatistic.phasor(self.timeline.phase @ point))[block, detector].astype(np.complex64)
         size, flat = self.values.shape[2], self.values.reshape(-1)
         where = ((block * response.shape[1] + detector) * size)[:, None] + (
@@ -99,7 +101,7 @@ class BlockSpectra:
             flat[where] = before
 
 
-def rho_at_unit_depth(tensor_products: np.ndarray, sources: Params) -> np.ndarray:
+def rho_at_unit_depth(tensor_products: np.ndarray, sources: Mapping[str, Any]) -> np.ndarray:
     """The signal-to-noise ratio [n] of sources whose h0 is sqrt(Sn)."""
     amplitudes = source.pattern_amplitudes(1, sources["cosi"], sources["psi"], 0)
     on_tensor = np.einsum("np,npi->ni", amplitudes, geometry.antenna_coefficients(sources["alpha"], sources["delta"]))

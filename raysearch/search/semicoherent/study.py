@@ -10,7 +10,7 @@ import numpy as np
 
 from raysearch import parallel
 from raysearch.cw.case import Case
-from raysearch.cw.constants import DAY, MAX_DOPPLER
+from raysearch.cw.constants import MAX_DOPPLER
 from raysearch.formats.folder import Table
 from raysearch.search import limits, recovery, vetoes
 from raysearch.search.candidates import Caution, Veto
@@ -31,7 +31,6 @@ NOTABLE = 0.3  # a peak with a lower p-value gets a close look
 MOST_LOOKS = (400, 16)  # in a region and round: of the peaks that count so far, and of vetoed ones
 ROUNDS = 4  # of subtracting sources and searching again
 LOUD = 8.0  # times the rho² at which half are found: a louder source can hide others anywhere on the sky
-BROAD_PEAKS = 30 * DAY  # in less data any source can, since its side peaks are then nearly as loud as itself
 REMAINS = (1e-3, 1e-5)  # the share of a source's 2F that its subtraction may leave under its track, and elsewhere
 SPECTROGRAMS = 6
 NARROW_TRACK = 2e-3  # Hz; a line hides a source whose track is narrower, and only grazes a wider one
@@ -101,7 +100,7 @@ class PlannedSearch:
         parts = [part_of(record, "noise") for record in records]
         self.seconds["noise_seconds"] = sum(float(part["seconds"]) for part in parts)
         statistic = np.concatenate([part["statistic"] for part in parts])
-        return Background(statistic, max(len(statistic), count * ladder.FINALISTS), ratio)
+        return Background(statistic, count * ladder.FINALISTS, ratio, is_two_f=True)
 
     def _collect(self, records: Iterable[Table]) -> None:
         """Add the peaks of shards to their regions'."""
@@ -150,7 +149,9 @@ class PlannedSearch:
         region, facts = self.regions[index], part_of(record, "facts")
         found = PeakTable.from_columns(part_of(record, "peaks"), self.plan.regions[index].design)
         subtracted, whole = facts["subtracted"].astype(bool), facts["whole"]
-        region.known += tuple(Known.of(found.source(row), bool(whole[row])) for row in np.flatnonzero(subtracted))
+        region.known += tuple(
+            Known.of(found.source(row), bool(whole[row])) for row in np.flatnonzero(subtracted).tolist()
+        )
         region.inspected.append(found)
         self.seconds["close_look_seconds"] += float(facts["seconds"])
         return found[subtracted]
@@ -162,7 +163,7 @@ class PlannedSearch:
         middles = np.array([planned.place(tile)[1] for tile in range(design.tiles)])
         along = np.zeros(design.tiles, bool)
         loud = sources.statistic - 4 * len(design.live_stretches) > LOUD * planned.option.half_way
-        for row in np.flatnonzero(loud | (design.space.case.span < BROAD_PEAKS)):
+        for row in np.flatnonzero(loud | design.broad_peaks):
             reach = design.space.sweep(design.space.case.span, sources.freq[row]) + planned.tile_width / 2
             along |= np.abs(middles - sources.freq[row]) < max(reach, 2 * MAX_DOPPLER * sources.freq[row])
         everywhere = np.arange(len(planned.cells))[:, None] * design.tiles + np.flatnonzero(along)
@@ -170,7 +171,7 @@ class PlannedSearch:
         region.peaks = region.peaks[~np.isin(region.peaks.cell - first, tiles)]
         batches = np.array_split(tiles, math.ceil(len(tiles) / planned.tiles * planned.batches))
         for part in self._shards(len(batches), len(tiles) * planned.option.tile_seconds):
-            yield Again(index, tuple(batches[part.start : part.stop]), region.known)
+            yield Again(index, tuple(each.tolist() for each in batches[part.start : part.stop]), region.known)
 
     def _remains(self, found: PeakTable, region: Searched) -> np.ndarray:
         """Which peaks are so much quieter than a subtracted source that they may be its remains."""
@@ -199,7 +200,8 @@ class PlannedSearch:
         reach += MAX_DOPPLER * planned.band[1]
         near = (lines.track_low < planned.band[1] + reach) & (lines.track_high > planned.band[0] - reach)
         lines = lines[near & (lines.statistic > planned.option.threshold) & ~self._remains(lines, region)]
-        return vetoes.screened(lines, self.job.band, self.job.lines)
+        named = vetoes.screened(lines, self.job.band, self.job.lines)
+        return lines.replace(veto=named.veto, veto_detail=named.veto_detail)
 
     def _of_region(self, region: Searched, planned: planner.Region) -> PeakTable:
         looked = PeakTable.joined([region.peaks[:0], *region.inspected])

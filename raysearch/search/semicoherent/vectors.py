@@ -22,7 +22,7 @@ def store_half_sum(typing: Any, address: Any, starts: Any) -> Any:
     """At `address + starts[0]`, store half the sum, rounded down, of the bytes at `address` plus the other `starts`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        target, *terms = _pointers(builder, *arguments, starts.count)
+        target, *terms = _pointers(builder, arguments[0], arguments[1], starts.count)
         builder.store(builder.ashr(_sum(builder, terms), _BYTES([1] * LANES)), target, align=1)
 
     return types.none(types.uint64, types.UniTuple(types.uint64, starts.count)), generate
@@ -33,7 +33,7 @@ def sums_at_least(typing: Any, address: Any, starts: Any, cut: Any) -> Any:
     """A bit for each of the 64 sums of the bytes at `address` plus `starts`: whether it reaches `cut`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        total = _sum(builder, _pointers(builder, *arguments[:2], starts.count))
+        total = _sum(builder, _pointers(builder, arguments[0], arguments[1], starts.count))
         cuts = _repeated(builder, arguments[2], _BYTES)
         return builder.bitcast(builder.icmp_signed(">=", total, cuts), ir.IntType(LANES))
 

@@ -1,6 +1,5 @@
 """The work of a search, shard by shard: its batches, noise like the data, close looks, and injections."""
 
-import functools
 import itertools
 import math
 import time
@@ -18,7 +17,7 @@ from raysearch.search.candidates import Veto
 from raysearch.search.findings import Spectrogram
 from raysearch.search.records import as_record
 from raysearch.search.semicoherent import band as bands
-from raysearch.search.semicoherent import inspection, peaks, pictures, spectra
+from raysearch.search.semicoherent import crowds, inspection, peaks, pictures, spectra
 from raysearch.search.semicoherent.bank import CellBank
 from raysearch.search.semicoherent.cells import CellSearch
 from raysearch.search.semicoherent.design import CellDesign
@@ -30,7 +29,6 @@ from raysearch.search.semicoherent.planner import Region
 from raysearch.search.semicoherent.spectra import BlockSpectra
 
 STAGES = ("templates", "sums", "neighbours", "ladder", "loudest")  # what a signal must get through
-CROWD_BINS = 64  # of a tile: the reach of a strong signal's side peaks, or of the many tracks that cross it
 KEPT = 300  # peaks of a shard that count, and as many vetoed ones
 LEAST_KEPT = 16  # of each region in it
 NEAR = 2.0  # the mismatch in a segment, up to which a survivor stands for an injection
@@ -95,7 +93,7 @@ class RegionWorker:
         for (repeat, index), own in itertools.groupby(places, lambda each: each[:2]):
             region, self._spectra = self.regions[index], None
             rng = streams.generator(self.job.settings.seed, "search/noise", index, repeat)
-            noise = bands.simulated(region.design.timeline, self._windows(index).length, rng)
+            noise = bands.simulated(region.design.timeline, region.windows.length, rng)
             simulated = BlockSpectra.of(noise, region.design.timeline, region.design.oversampling)
             rows = self._climbed(index, simulated, [tiles for *_, tiles in own], 1.0, KEPT)[0]
             found.append(rows.statistic[rows.passed & rows.may_lie_in(region.band)])
@@ -172,8 +170,7 @@ class RegionWorker:
             sifted = [search.search(*region.place(tile)) for tile in tiles]
             points = np.concatenate([each.climbers for each in sifted])
             of_tile = np.repeat(tiles, [len(each.climbers) for each in sifted])
-            along = (points[:, : bank.basis.searched] @ bank.best_frequency // (CROWD_BINS * design.bin)).astype(int)
-            climb = rungs.climb(data, points, of_tile * 2**20 + along % 2**20, len(tiles) * design.least_finalists)
+            climb = rungs.climb(data, points, crowds.labels(bank, points, of_tile), len(tiles) * design.least_finalists)
             counts += [
                 sum(each.templates for each in sifted),
                 sum(len(each.survivors) for each in sifted),
@@ -212,15 +209,16 @@ class RegionWorker:
         design, searched, rungs = region.design, bank.basis.searched, self.tables(region.design)[1]
         point = bank.basis.coordinates(signal)[0]
         response = data.response(signal | {"h0": 1.0})
-        response *= signal["rho"] / math.sqrt(2) / max(np.linalg.norm(response), 1e-30) * math.sqrt(spectra.KEPT)
+        response *= signal["rho"] / math.sqrt(2) / max(float(np.linalg.norm(response)), 1e-30) * math.sqrt(spectra.KEPT)
         response *= self._read(shard.region).clean.gain_at(np.arange(len(response)), design.timeline.slope @ point)
         freq = bank.seen_at(signal, cell)
         if region.injected_share == 1:
             freq = region.place(region.tile_at(cell, freq))[1]
         with data.with_signal(point, response):
             sifted = search.search(cell, freq)
-            crowds, least = np.zeros(len(sifted.climbers)), design.least_finalists
-            top = rungs.climb(data, sifted.climbers, crowds, least, shard.cuts).points
+            labels = crowds.labels(bank, sifted.climbers)
+            top = rungs.climb(data, sifted.climbers, labels, design.least_finalists, shard.cuts).points
+            top = top[np.abs((top - point)[:, :searched] @ bank.best_frequency) < crowds.CROWD_BINS * design.bin]
             found = rungs.finalists(data, top) if len(top) else None
         if found:
             rows = self._as_peaks(found, region, np.zeros(len(top), int), 1.0)
@@ -243,10 +241,6 @@ class RegionWorker:
         assert self._built
         return self._built
 
-    @functools.lru_cache(1)  # noqa: B019
-    def _windows(self, index: int) -> bands.Chunks:
-        return self.regions[index].windows
-
     def _read(self, index: int) -> Residual:
         """A region's data, less whichever sources were last asked for."""
         if not self._residual or self._residual[0] != index:
@@ -254,7 +248,7 @@ class RegionWorker:
             began, region, job = time.process_time(), self.regions[index], self.job
             rng = streams.generator(job.settings.seed, "search/beyond the files", index)
             sweep = region.design.space.sweep(min(bands.CHUNK, region.design.space.case.span), region.band[1])
-            original = bands.read(job.sft_sets, region.design.timeline, self._windows(index), job.spectra, sweep, rng)
+            original = bands.read(job.sft_sets, region.design.timeline, region.windows, job.spectra, sweep, rng)
             self._residual = index, Residual(original, region.option)
             self._reading += time.process_time() - began
         return self._residual[1]
