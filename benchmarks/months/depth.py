@@ -123,7 +123,7 @@ def own_cells(trial: Trial) -> None:
             tile = region.tile_at(int(cells[row]), bank.seen_at(signal, int(cells[row])))
             points = search.search(*region.place(tile)).climbers
             if len(top := ladder.climb(spectra, points, crowds.labels(bank, points), 0, cuts).points):
-                finalists = ladder.finalists(spectra, top)
+                finalists = ladder.summits(spectra, top, region.option.threshold)[0]
                 near = np.abs(finalists.params["freq"] - signal["freq"]) < SAME_FREQ
                 found[row] = np.any(near & (finalists.two_f.sum(1) > threshold))
     share = 1 + plan.noise_batches / total

@@ -34,6 +34,8 @@ UNSTEADY = (1e-5, 0.2)  # the chance that noise fails that test, and the share o
 TURNED_DOWN = 0.6  # the mean gain along a track that runs mostly through lines
 REFINING = 0.08  # the most by which exact parameters and data change the ladder's statistic
 TRACK_SAMPLES = 200
+NARROW_TRACK = 2e-3  # Hz; a line hides a source whose track is narrower, and only grazes a wider one
+BESIDE = 0.5  # of its 2F: the power of lines beside such a track that vetoes it
 ON_A_LINE = 0.5  # the share of a track, or of its 2F, that a listed line must hold to veto it
 
 
@@ -170,7 +172,12 @@ class Inspector:
         guilty = np.vecdot(gain, power) < TURNED_DOWN * power.sum(1)
         if np.vdot(gain, power) < TURNED_DOWN * power.sum():
             return Verdict(Veto.EXCESS_POWER, self._names(guilty))
-        return None
+        if np.ptp(freq) > NARROW_TRACK:
+            return None
+        # A line that wanders leaves stretches of itself beside those that were turned down.
+        lines = bands.lines_in(band, timeline.block)
+        beside = (lines["low"] < freq.max() + NARROW_TRACK / 2) & (lines["high"] > freq.min() - NARROW_TRACK / 2)
+        return Verdict(Veto.POOR_FIT) if lines["power"][beside].sum() > BESIDE * fit.two_f() else None
 
     def _names(self, chosen: np.ndarray) -> str:
         return " and ".join(np.array(self.data.design.space.case.detectors)[chosen])

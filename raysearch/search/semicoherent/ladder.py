@@ -11,6 +11,7 @@ import numpy as np
 
 from raysearch import streams
 from raysearch.cw import fitting, fstatistic, geometry, source
+from raysearch.cw.constants import SIDEBANDS
 from raysearch.cw.source import Params
 from raysearch.models import banks
 from raysearch.models.cascade import arrays, codebooks, kernels
@@ -26,6 +27,10 @@ FINALISTS = 16  # and the fewest: one vector of the kernel
 CHEAP_FINALISTS = (256, 1e5)  # short data allow up to so many, and so many times their blocks
 SCATTER = 0.15  # radians on each axis by which noise moves a weak signal's peak
 TERM_MISMATCH = 0.02  # that codewords may lose by turning several blocks as one
+SECOND_CLIMB = (70.0, 0.7)  # it takes this rho², and this share of the threshold's, which noise seldom reaches
+MOST_SECOND_CLIMBS = 3  # in a batch
+STARTS, FARTHEST_START = 112, 6.0  # of each; in units of the errors with which candidates enter the ladder
+SIDEBAND_CYCLES, SIDEREAL_DAY = (0, -1, 1, -2, 2, -3, 3, -4, 4), 86164.1
 PROJECTION_ROUNDS = 6
 
 
@@ -82,6 +87,11 @@ class Ladder:
     def __init__(self, bank: CellBank) -> None:
         self.design, self.basis = bank.design, bank.basis
         rng, timeline, errors = streams.generator(0, "semicoherent ladder"), bank.design.timeline, bank.errors
+        # Starts round a peak: ever farther, and at the sidebands that the turning antenna pattern makes.
+        self._starts = errors[:STARTS] * np.linspace(0, FARTHEST_START, STARTS)[:, None]
+        self._starts[: 2 * len(SIDEBAND_CYCLES), 0] += (
+            np.resize(SIDEBAND_CYCLES, 2 * len(SIDEBAND_CYCLES)) / SIDEREAL_DAY
+        )
         self.rungs: list[Rung] = []
         for blocks in self.design.rungs:
             errors = with_strays(errors, rng)
@@ -122,6 +132,24 @@ class Ladder:
                 chosen = chosen if cuts is None else chosen[score[chosen] >= cuts[index]]
                 points, rows = points[chosen], rows[chosen]
         return Climb(points, rows, asked)
+
+    def summits(self, spectra: BlockSpectra, points: np.ndarray, threshold: float) -> tuple[Finalists, np.ndarray]:
+        """The finalists of the `points` at the top, and more round the loudest; and for each, the row of its point.
+
+        One weak signal in ten ends on a side peak. So those near the `threshold` climb again, from many starts.
+        """
+        parts, rows = [self.finalists(spectra, points)], [np.arange(len(points))]
+        power = parts[0].two_f.sum(1) - 4 * parts[0].amplitudes.shape[2]
+        least = max(SECOND_CLIMB[0], SECOND_CLIMB[1] * (threshold - 4 * parts[0].amplitudes.shape[2]))
+        for _ in range(0 if self.design.broad_peaks else MOST_SECOND_CLIMBS):
+            if power[row := int(power.argmax())] < least:
+                break
+            starts = space.completed(self.basis, points[row, : self.basis.searched] + self._starts)
+            top = self.climb(spectra, starts, np.arange(len(starts))).points
+            parts.append(self.finalists(spectra, top))
+            rows.append(np.full(len(top), row))
+            power[np.abs(points[:, 0] - points[row, 0]) < 2 * SIDEBANDS] = 0
+        return Finalists.joined(parts), np.concatenate(rows)
 
     def finalists(self, spectra: BlockSpectra, points: np.ndarray) -> Finalists:
         """The nearest sources of the space to `points`, measured."""

@@ -195,7 +195,7 @@ class Planner:
         search = regions * (option.region_seconds + max(1, tiles / _batch_tiles(option)) * option.batch_seconds)
         least_noise = NOISE_FINALISTS[0] / ladder.FINALISTS * min(search, BATCH_OVER_LADDER * option.batch_seconds)
         noise = max(_noise_share(option) * search, least_noise / len(self._groups)) - NOISE_SECONDS / len(self._groups)
-        injection = option.tile_seconds * max(_injected_share(option), 0.2) + 0.7 * option.batch_seconds
+        injection = option.tile_seconds * max(_injected_share(option), 0.2) + 1.6 * option.batch_seconds
         reading = (1 + (self._injections > 0 and (regions > 1 or len(self._groups) > 1))) * regions * group.reading
         return search + max(noise, 0) + len(group.bands) * self._injections * injection + reading + option.table_seconds
 

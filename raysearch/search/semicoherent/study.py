@@ -17,7 +17,7 @@ from raysearch.search.candidates import Caution, Veto
 from raysearch.search.findings import Findings
 from raysearch.search.records import part_of, parts_of
 from raysearch.search.semicoherent import ladder, peaks, planner, spectra
-from raysearch.search.semicoherent.inspection import Known
+from raysearch.search.semicoherent.inspection import NARROW_TRACK, Known
 from raysearch.search.semicoherent.job import PlannedJob
 from raysearch.search.semicoherent.peaks import PeakTable
 from raysearch.search.semicoherent.space import Space
@@ -33,7 +33,6 @@ ROUNDS = 4  # of subtracting sources and searching again
 LOUD = 8.0  # times the rho² at which half are found: a louder source can hide others anywhere on the sky
 REMAINS = (1e-3, 1e-5)  # the share of a source's 2F that its subtraction may leave under its track, and elsewhere
 SPECTROGRAMS = 6
-NARROW_TRACK = 2e-3  # Hz; a line hides a source whose track is narrower, and only grazes a wider one
 
 
 @dataclass
@@ -66,7 +65,7 @@ class PlannedSearch:
         self._collect(parallel.stored_map(self.pool, RegionWorker.search, shards, self.store / "batches"))
         counts = self.counts.copy()
         self._subtract_sources(background)
-        found = self._ranked()
+        found = self._ranked(background.level(NOTABLE))
         upper_limits = self._upper_limits(found, background)
         shown = found[found.passed][:SPECTROGRAMS]
         places = sorted((self._region_of(tile), row) for row, tile in enumerate(shown.cell))
@@ -182,14 +181,15 @@ class PlannedSearch:
                 remains |= found.statistic < statistic * np.where(under, *REMAINS)
         return remains
 
-    def _ranked(self) -> PeakTable:
-        """One row a source, loudest first. Neighbouring regions overlap a little, and may both have found one."""
+    def _ranked(self, least: float) -> PeakTable:
+        """One row a source, loudest first, and vetoed peaks above `least`. Neighbouring regions may both find one."""
         groups = []
         for design, indices in itertools.groupby(self.regions, lambda index: self.plan.regions[index].design):
             own = [self._of_region(self.regions[index], self.plan.regions[index]) for index in indices]
             groups.append(peaks.merged(PeakTable.joined(own), design, design.rungs[-1]))
         found = peaks.merged(PeakTable.joined(groups), design, design.rungs[-1]) if len(groups) > 1 else groups[0]
         found = found.vetoed(~found.may_lie_in(self.job.band), Veto.OUTSIDE_BAND)
+        found = found[found.passed | (found.statistic > least)]
         return peaks.one_row_a_line(PeakTable.joined([found, *map(self._lines_of, self.regions)]).loudest_first())
 
     def _lines_of(self, index: int) -> PeakTable:

@@ -178,8 +178,8 @@ class RegionWorker:
                 len(climb.rows),
             ]
             cuts.append(climb.cuts)
-            found = Finalists.joined([*best, rungs.finalists(data, climb.points)])
-            origins = np.append(origins, of_tile[climb.rows])
+            summits, from_row = rungs.summits(data, climb.points, region.option.threshold)
+            found, origins = Finalists.joined([*best, summits]), np.append(origins, of_tile[climb.rows[from_row]])
             chosen = self._best_rows(found, keep)
             best, origins = [found.rows(chosen)], origins[chosen]
         rows = self._as_peaks(best[0], region, origins + self.job.plan.first_tiles[index], sqrt_sn)
@@ -219,9 +219,9 @@ class RegionWorker:
             labels = crowds.labels(bank, sifted.climbers)
             top = rungs.climb(data, sifted.climbers, labels, design.least_finalists, shard.cuts).points
             top = top[np.abs((top - point)[:, :searched] @ bank.best_frequency) < crowds.CROWD_BINS * design.bin]
-            found = rungs.finalists(data, top) if len(top) else None
+            found = rungs.summits(data, top, region.option.threshold)[0] if len(top) else None
         if found:
-            rows = self._as_peaks(found, region, np.zeros(len(top), int), 1.0)
+            rows = self._as_peaks(found, region, np.zeros(len(found.two_f), int), 1.0)
             matching = _caught(data, design, found.params, point, response) > limits.MATCH
             if np.any(
                 matching & rows.passed & rows.may_lie_in(self.job.band) & (rows.statistic > shard.batch.band.loudest)
