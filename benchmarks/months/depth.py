@@ -131,7 +131,7 @@ def own_cells(trial: Trial) -> None:
     seconds = forecast.seconds + (measured - expected) * share
     print(f"{trial.per_band(seconds):.0f} CPU-s for 50 mHz; forecast {trial.per_band(forecast.seconds):.0f}")
     design = plan.regions[0].design
-    print(f"{design.segment / 3600:.1f} h, {design.grid.count} cells, {len(bank.tracks)} tracks")
+    print(f"{design.segment / 3600:.1f} h, {design.grid.count} cells, {design.survivors:.1e} survive", flush=True)
 
 
 def false_alarms(trial: Trial) -> None:

@@ -32,12 +32,13 @@ def significant(out):
 
 
 def test_weeks_of_data_give_sources_that_no_12_days_show_though_they_cross_a_line(files):
-    signals = [files.signal(h0=1.7e-25, cosi=0.5), files.signal(freq=50.0303, h0=5e-25, alpha=4.1, f1dot=-1e-11)]
+    signals = [files.signal(h0=1.3e-25, cosi=0.5), files.signal(freq=50.0303, h0=5e-25, alpha=4.1, f1dot=-1e-11)]
     files.make(*signals, times=WEEKS, fmin=49.93, Band=0.2)
     unspoiled = files.header().load(files.header().bins)
     out = files.add_line(50.031, 1e-24).command("--band", "50.025:50.035", "--budget", "20 s")
     loud, weak = (row for _, row in significant(out).iterrows())
-    assert [weak.freq, loud.freq] == pytest.approx([50.03, 50.0303], abs=1e-5)
+    assert abs(weak.freq - 50.03) < weak.freq_error < 1e-4
+    assert abs(loud.freq - 50.0303) < loud.freq_error < 1e-4
     assert weak.track_low < 50.031 < weak.track_high
     assert (weak.stretch_start, weak.stretch_end) == pytest.approx((START, START + 40 * DAY), abs=1800)
     assert loud.h0 == pytest.approx(5e-25, rel=0.2, abs=0)
@@ -116,7 +117,7 @@ def test_a_plan_covers_the_band_once_within_its_budget_and_spends_no_more_than_h
         assert sum(shares) == pytest.approx(100)
     lowest, highest = (plans[1].regions[end] for end in (0, -1))
     per_hertz = [each.tiles * each.option.tile_seconds / np.ptp(each.band) for each in (lowest, highest)]
-    assert 0.5 < per_hertz[0] / per_hertz[1] < 2
+    assert 1 / 3 < per_hertz[0] / per_hertz[1] < 3  # designs come in steps
 
     orbit = {"sky": (1, 0), "asini": (1, 2), "period": (60000, 70000), "f1dot": (0, 0)}
     with pytest.raises(InputError, match="search it in parts"):

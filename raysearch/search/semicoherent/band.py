@@ -118,11 +118,11 @@ def simulated(timeline: Timeline, length: int, rng: np.random.Generator) -> Base
     return Baseband(observation, values * present, interval, 0.0, present.astype(np.float32))
 
 
-def without_lines(band: RegionData, allowed: float) -> RegionData:
+def without_lines(band: RegionData, allowed: float, spared: tuple[float, float] | None = None) -> RegionData:
     """The band with every excess in a detector's own frame turned down to the level of noise.
 
     A source drifts through the bins and a line does not, so a track that crosses a line loses only that part. What a
-    source of rho² `allowed` could cause is left alone, and a louder one keeps that much.
+    source of rho² `allowed` could cause is left alone, and a louder one keeps that much. So are the Hz `spared`.
     """
     data, length = band.baseband, band.windows.length
     assert data.weight is not None
@@ -140,6 +140,9 @@ def without_lines(band: RegionData, allowed: float) -> RegionData:
         power = np.abs(spectrum).astype(float) ** 2
         factor = _line_factor(power / (2 * duty), duty, allowed * share / (2 * duty))
         if factor is not None:
+            if spared:
+                low, high = np.rint(np.multiply(spared, data.interval * len(factor))).astype(int)
+                factor[np.arange(low, high + 1) % len(factor)] = 1
             values = values.copy() if values is data.values else values
             values[part] = scipy.fft.ifft(spectrum * factor.astype(np.float32), norm="ortho") * present
             gain[detector, chunk] *= factor.reshape(length, -1).mean(1)
@@ -149,17 +152,23 @@ def without_lines(band: RegionData, allowed: float) -> RegionData:
     return replace(band, baseband=replace(data, values=values), gain=gain, removed=removed)
 
 
-def lines_in(band: RegionData, block: float) -> dict[str, np.ndarray]:
-    """What `without_lines` turned down: each run of frequencies from `low` to `high` Hz, its `power` and `detector`."""
-    found: list[tuple[float, ...]] = []
+def removed_power(band: RegionData, block: float) -> tuple[np.ndarray, np.ndarray]:
+    """The edges [bin + 1] in Hz of a block's bins, and the power [detector, bin] that `without_lines` took."""
     firsts, length = np.rint(band.windows.lows * block).astype(int), band.windows.length
-    for detector, removed in enumerate(() if band.removed is None else band.removed):
-        power = np.zeros(np.ptp(firsts) + length)
-        for first, own in zip(firsts, removed, strict=True):
-            power[first - firsts.min() :][:length] += np.roll(own, -first)
+    power = np.zeros((len(band.gain), np.ptp(firsts) + length))
+    for chunk, first in enumerate(firsts):
+        if band.removed is not None:
+            power[:, first - firsts.min() :][:, :length] += np.roll(band.removed[:, chunk], -first, 1)
+    return (firsts.min() + np.arange(power.shape[1] + 1)) / block, power
+
+
+def lines_in(band: RegionData, block: float) -> dict[str, np.ndarray]:
+    """What was turned down: each run of frequencies from `low` to `high` Hz, with its `power` and its `detector`."""
+    found, (edges, removed) = [], removed_power(band, block)
+    for detector, power in enumerate(removed):
         # A loud line's wings would join it to its neighbours.
         for (run,) in ndimage.find_objects(ndimage.label(power > WINGS * ndimage.maximum_filter1d(power, 33))[0]):
-            found.append((*((firsts.min() + end) / block for end in (run.start, run.stop)), power[run].sum(), detector))
+            found.append((edges[run.start], edges[run.stop], power[run].sum(), detector))
     return dict(zip(("low", "high", "power", "detector"), np.reshape(found, (-1, 4)).T, strict=True))
 
 

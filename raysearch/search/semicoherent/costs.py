@@ -1,4 +1,4 @@
-"""CPU seconds of each part of a search, measured on one core (`python -m benchmarks.months forecast`).
+"""CPU seconds of each part of a search, measured on one core (`python -m benchmarks.months cells`).
 
 They are constants, so that a plan does not depend on the machine that makes it.
 """

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import special
+from scipy.interpolate import RegularGridInterpolator
 
 from raysearch import streams
 from raysearch.cw import geometry, prior, source
@@ -19,12 +20,14 @@ FALSE_ALARM = 0.01  # of the whole search
 RATE = 0.9  # of sources found, at the depth forecast
 POSITIONS, ORIENTATIONS = 48, 32  # that stand for a population
 MISMATCHES = np.geomspace(0.02, 2, 14)  # at which depths are tabulated
+CUTS = np.geomspace(2, 10, 12)  # likewise, in standard deviations
 WEAKEST = 0.3  # the share of them that decides that depth
-# The rest are fitted to injections (`python -m benchmarks.months forecast`).
+# The rest are fitted to injections (`python -m benchmarks.months cells`).
 KEPT = 0.97  # of a signal's power, by the conversion and the blocks
-# Standard deviations that a signal's sum needs to pass the later cuts, however low the tree's is. An unknown sky
-# position leaves more ways for the phase to run from one segment to the next.
-LATER_CUTS = {"all sky": 3.5, "directed": 2.8}
+NEIGHBOURS = 0.93  # on the cuts: a signal has several tracks near it, and needs only the luckiest
+# Standard deviations that a signal's sum needs to pass the later cuts, however low the tree's is. In a wide cell the
+# Earth's turning leaves more ways for the phase to run from one segment to the next.
+LATER_CUTS = ((0.0, 6.0, 17.0, 35.0), (2.8, 2.8, 4.0, 4.3))  # against the cell's width in radians times Hz
 MISMATCH_SPREAD = 0.3  # of its mean
 COHERENT_STEP = 0.9  # radians between independent values of the final 2F
 
@@ -50,7 +53,6 @@ class Population:
         cosi, psi = 2 * (rng.permutation(count) + 0.5) / count - 1, rng.uniform(0, np.pi, count)
         self._amplitudes = source.pattern_amplitudes(1, cosi, psi, 0).reshape(self._antenna.shape[1], -1, 2)
         self.rho_squared = 2 * self._quadratic(self._antenna.sum(0))  # [position, orientation], at depth 1
-        self.later_cuts = LATER_CUTS["directed" if sky else "all sky"]
 
     def sums(self, blocks: int) -> Sums:
         antenna = np.add.reduceat(self._antenna, np.arange(0, len(self._antenna), blocks))
@@ -73,7 +75,7 @@ class DepthModel:
     """For one population and one `threshold` on the 2F summed over `stretches`."""
 
     def __init__(self, population: Population, threshold: float, stretches: int) -> None:
-        self.threshold, self._freedom, self._later_cuts = threshold, 4 * stretches, population.later_cuts
+        self.threshold, self._freedom = threshold, 4 * stretches
         rho_squared = KEPT * np.quantile(population.rho_squared, (np.arange(40) + 0.5) / 40)
         # Depths, from beyond a matched filter's to where the weakest sources are very loud.
         self._depths = math.sqrt(rho_squared[4] / (threshold - self._freedom)) * np.geomspace(1.3, 0.02, 90)
@@ -87,24 +89,24 @@ class DepthModel:
         below[:, -1] = 1
         self._chances = np.diff(below)  # [depth, excess]
 
-    def depths(self, sums: Sums, survivors: np.ndarray) -> np.ndarray:
-        """[share, mismatch]: for each share of `survivors`, the depth at each of the `MISMATCHES`."""
+    def depths(self, sums: Sums) -> RegularGridInterpolator:
+        """The depth against the logarithms of the cut and of the mean mismatch."""
         kept = 1 / (1 + MISMATCHES[:, None])
         mean = kept * sums.gain * self._excess
         noise = np.maximum(1 - kept**2 * self._freedom / sums.freedom, 0.05)
         # What the grids lose is noise to the sum, and it varies from source to source.
         variance = noise + 4 * (1 - kept) * sums.gain * mean + (MISMATCH_SPREAD * MISMATCHES[:, None] * mean) ** 2
-        passing = special.ndtr((mean - self._cuts(sums, survivors)[:, None, None]) / np.sqrt(variance))
+        passing = special.ndtr((mean - CUTS[:, None, None]) / np.sqrt(variance))
         rates = np.maximum.accumulate(passing @ self._chances.T, -1)
-        return np.array([[np.interp(RATE, row, self._depths) for row in rows] for rows in rates])
+        table = np.array([[np.interp(RATE, row, self._depths) for row in rows] for rows in rates])
+        return RegularGridInterpolator((np.log(CUTS), np.log(MISMATCHES)), table, bounds_error=False, fill_value=None)
 
-    def half_way(self, sums: Sums, survivors: float, mismatch: float) -> float:
+    def half_way(self, sums: Sums, cut: float, mismatch: float) -> float:
         """The rho² at which half of the sources are found."""
-        return max(
-            float(self._cuts(sums, np.array(survivors))) * (1 + mismatch) / sums.gain, self.threshold - self._freedom
-        )
+        return max(cut * (1 + mismatch) / sums.gain, self.threshold - self._freedom)
 
-    def _cuts(self, sums: Sums, survivors: np.ndarray) -> np.ndarray:
-        """In standard deviations: a rounded maximum of the tree's cut, and of what the later cuts ask."""
-        cut = (special.chdtri(sums.freedom, survivors) - sums.freedom) / math.sqrt(2 * sums.freedom)
-        return (cut**5 + self._later_cuts**5) ** 0.2
+
+def cuts(sums: Sums, survivors: np.ndarray, cell_width: float) -> np.ndarray:
+    """In standard deviations: a rounded maximum of the cut that leaves these `survivors`, and of the later ones."""
+    first = (special.chdtri(sums.freedom, survivors) - sums.freedom) / math.sqrt(2 * sums.freedom)
+    return NEIGHBOURS * (first**5 + np.interp(cell_width, *LATER_CUTS) ** 5) ** 0.2

@@ -3,6 +3,7 @@
 Peaks are taken from loud to quiet. Each source is subtracted before the next is measured, so its side peaks vanish.
 """
 
+import enum
 import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -39,15 +40,23 @@ BESIDE = 0.5  # of its 2F: the power of lines beside such a track that vetoes it
 ON_A_LINE = 0.5  # the share of a track, or of its 2F, that a listed line must hold to veto it
 
 
+class View(enum.IntEnum):
+    """The data in which a source is fitted. A loud one is turned down like a line, so it needs one of the last two."""
+
+    CLEAN = 0
+    RAW = 1
+    SPARED = 2  # clean, except round its track
+
+
 class Known(NamedTuple):
     """A source that is subtracted."""
 
     params: tuple[tuple[str, float], ...]
-    whole: bool  # whether it is fitted to the data as read, since it is so loud that it was turned down
+    view: int
 
     @classmethod
-    def of(cls, params: Source, whole: bool) -> "Known":
-        return cls(tuple((key, params[key]) for key in source.phase_parameters(params)), whole)
+    def of(cls, params: Source, view: int) -> "Known":
+        return cls(tuple((key, params[key]) for key in source.phase_parameters(params)), int(view))
 
 
 class Verdict(NamedTuple):
@@ -59,7 +68,7 @@ class Verdict(NamedTuple):
 class Look(NamedTuple):
     fit: Demodulated
     verdict: Verdict
-    whole: bool
+    view: View
 
 
 class Residual:
@@ -72,18 +81,27 @@ class Residual:
         self.clean = bands.without_lines(original, ALLOWED * option.half_way)
 
     def subtract(self, known: Known) -> None:
-        fit, offsets = self._along_path(self.raw if known.whole else self.clean.baseband, dict(known.params))
+        fit, offsets = self._along_path(self.viewed(known.view, dict(known.params)), dict(known.params))
         signal = _fitted_signal(self.raw, fit, self.design.edges)
         if offsets is not None:
             times = np.arange(signal.shape[1]) * self.raw.interval
             signal *= fstatistic.phasor(wandering.cycles(offsets, self.design.edges, times))
         shared, self.raw = self.clean.baseband is self.raw, replace(self.raw, values=self.raw.values - signal)
-        if known.whole:
+        if known.view != View.CLEAN:
             self.clean = bands.without_lines(replace(self.original, baseband=self.raw), ALLOWED * self.option.half_way)
         else:
             cleaned = self.raw if shared else replace(self.raw, values=self.clean.baseband.values - signal)
             self.clean = replace(self.clean, baseband=cleaned)
         self.known += (known,)
+
+    def viewed(self, view: int, params: Source) -> Baseband:
+        if view != View.SPARED:
+            return self.raw if view == View.RAW else self.clean.baseband
+        (low,), (high,) = tracks.extent(self.raw.observation, {key: np.array([value]) for key, value in params.items()})
+        spared = low - NARROW_TRACK / 2, high + NARROW_TRACK / 2
+        return bands.without_lines(
+            replace(self.original, baseband=self.raw), ALLOWED * self.option.half_way, spared
+        ).baseband
 
     def demodulated(self, data: Baseband, params: Source) -> Demodulated:
         """With any wandering of the spin taken out too."""
@@ -117,33 +135,40 @@ class Inspector:
         fit = fitting.climb(start, params, ranges, edges)
         power = fit.two_f(edges) - 4 * (len(edges) - 1)
         if data.clean.baseband is not data.raw and power > MAY_BE_TURNED_DOWN * half_way:
-            whole = data.demodulated(data.raw, fit.params)
-            if whole.two_f(edges) > 1.01 * fit.two_f(edges):
-                whole = self._climbed(data.raw, whole, ranges)
-                verdict = self._tested(whole)
-                if not verdict.veto or (not self.veto and verdict.veto != Veto.KNOWN_LINE):
-                    return Look(whole, verdict if self.veto else Verdict(), True)
+            # A line leaks into the raw data far from itself. A wide track meets the lines themselves in either view.
+            for view in (View.RAW, View.SPARED) if np.ptp(_seen(fit)) < NARROW_TRACK else (View.RAW,):
+                if found := self._in_view(view, fit, ranges):
+                    return found
         verdict = self._tested(fit)
         if not verdict.veto and power < NO_LINE_REACHES * half_way:
             verdict = self._through_lines(fit) or verdict
         kept = verdict if self.veto or verdict.veto == Veto.KNOWN_LINE else Verdict()
-        return Look(fit, kept, False)
+        return Look(fit, kept, View.CLEAN)
 
-    def _climbed(self, data: Baseband, start: Demodulated, ranges: fitting.Ranges) -> Demodulated:
-        """Twice, since a very loud source shows the error of moving within blocks."""
-        edges = self.data.design.edges
-        first = fitting.climb(start, start.params, ranges, edges)
-        return fitting.climb(self.data.demodulated(data, first.params), first.params, ranges, edges)
+    def _in_view(self, view: View, clean: Demodulated, ranges: fitting.Ranges) -> Look | None:
+        """The source as it is in this view, if it is louder there and still passes the tests."""
+        data, edges = self.data.viewed(view, clean.params), self.data.design.edges
+        fit = self.data.demodulated(data, clean.params)
+        if fit.two_f(edges) < 1.01 * clean.two_f(edges):
+            return None
+        # Twice, since a very loud source shows the error of moving within blocks.
+        first = fitting.climb(fit, fit.params, ranges, edges)
+        fit = fitting.climb(self.data.demodulated(data, first.params), first.params, ranges, edges)
+        verdict = self._tested(fit)
+        if verdict.veto == Veto.KNOWN_LINE or (verdict.veto and self.veto):
+            return None
+        return Look(fit, verdict if self.veto else Verdict(), view)
 
     def _tested(self, fit: Demodulated) -> Verdict:
         design, found = self.data.design, as_finalist(fit, self.data.design.edges)
         if listed := self._on_listed_line(fit):
             return listed
         steady, alone = _steady_power(fit), found.two_f_each[0].sum(1)
+        # A track that sweeps many blocks' bins meets any line only briefly, and the other tests judge that.
+        steady *= np.ptp(_seen(fit)) * (fit.sampled.times[1] - fit.sampled.times[0]) < 1
         caution = Caution.LINE_LIKE if steady.max() > vetoes.LINE_LIKE * found.two_f.sum() else Caution.NONE
         guilty = steady > np.maximum(vetoes.STEADY_MARGIN[0] * alone + vetoes.STEADY_MARGIN[1], vetoes.STEADY_POWER)
-        # A track that sweeps many blocks' bins meets any line only briefly, and the tests below judge that.
-        if guilty.any() and np.ptp(_seen(fit)) * (fit.sampled.times[1] - fit.sampled.times[0]) < 1:
+        if guilty.any():
             return Verdict(Veto.STEADY_LINE, self._names(guilty))
         if peaks.disagreeing(found)[0]:
             return Verdict(Veto.DISAGREEMENT, peaks.loudest_detector(found, design)[0])
@@ -174,10 +199,12 @@ class Inspector:
             return Verdict(Veto.EXCESS_POWER, self._names(guilty))
         if np.ptp(freq) > NARROW_TRACK:
             return None
-        # A line that wanders leaves stretches of itself beside those that were turned down.
-        lines = bands.lines_in(band, timeline.block)
-        beside = (lines["low"] < freq.max() + NARROW_TRACK / 2) & (lines["high"] > freq.min() - NARROW_TRACK / 2)
-        return Verdict(Veto.POOR_FIT) if lines["power"][beside].sum() > BESIDE * fit.two_f() else None
+        # A line that wanders leaves parts of itself beside those turned down. A distant line's wings are even.
+        edges, removed = bands.removed_power(band, timeline.block)
+        distance = np.maximum(edges[:-1] - freq.max(), freq.min() - edges[1:])
+        around = removed.sum(0)[distance < 5 * NARROW_TRACK]
+        beside = removed.sum(0)[distance < NARROW_TRACK / 2] - (np.median(around) if len(around) else 0)
+        return Verdict(Veto.POOR_FIT) if beside.sum() > BESIDE * fit.two_f() else None
 
     def _names(self, chosen: np.ndarray) -> str:
         return " and ".join(np.array(self.data.design.space.case.detectors)[chosen])
@@ -192,7 +219,7 @@ def as_peak(look: Look, found: PeakTable, data: Residual) -> PeakTable:
     """The row that replaces the one `found`. P-values refer to the ladder's statistic, so that stays if it is near."""
     fit, verdict, design = look.fit, look.verdict, data.design
     blocks = np.minimum(fit.sampled.times // design.block, design.timeline.count - 1)
-    gain = (data.original if look.whole else data.clean).gain_at(blocks, _seen(fit).T).T
+    gain = (data.clean if look.view == View.CLEAN else data.original).gain_at(blocks, _seen(fit).T).T
     sqrt_sn = data.original.sqrt_sn / np.average(gain, weights=fit.gain**2)
     row = PeakTable.of(as_finalist(fit, design.edges), design, found.cell, sqrt_sn)
     if abs(row.statistic[0] / found.statistic[0] - 1) < REFINING:

@@ -5,6 +5,7 @@ A cell is small, so it is a box along the slopes of the coordinates. Its extents
 
 import itertools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -71,7 +72,7 @@ class _Segments(NamedTuple):
     wander: np.ndarray  # [segment, column]: and a segment's frequency from that mean
     stiffness: float  # the mismatch for each Hz² of an offset in frequency
     sums: forecast.Sums
-    depths: np.ndarray  # [share of survivors, mismatch]
+    depths: Callable[[tuple[np.ndarray, np.ndarray]], np.ndarray]  # of the logarithms of the cut and the mismatch
 
 
 def base_block(span: float) -> float:
@@ -136,7 +137,7 @@ class Options:
             wander=slope[:: 1 + count // 64] - best,
             stiffness=stiffness.sum(),
             sums=sums,
-            depths=self._forecast.depths(sums, SURVIVORS),
+            depths=self._forecast.depths(sums),
         )
 
     def _with_grid(self, front: list[Option], segments: _Segments, grid: Grid) -> list[Option]:
@@ -168,7 +169,8 @@ class Options:
         table_bytes = TRACKS_OF_ALL * rows * (length + halo) + 5 * extent.segments * fine_bins
 
         mismatch = self._mismatch(segments, grid, variances, (spacing**2 * segments.stiffness / 12))
-        depths = np.array([np.interp(np.log(mismatch), np.log(forecast.MISMATCHES), row) for row in segments.depths])
+        cuts = forecast.cuts(segments.sums, SURVIVORS, grid.sky_step * self.freq)
+        depths = segments.depths((np.log(cuts)[:, None], np.log(mismatch)))
         depths[:, table_bytes > MOST_TABLE_BYTES] = 0
 
         def option(share: int, n: int) -> Option:
@@ -189,7 +191,7 @@ class Options:
                 climbers=self._climbers,
                 stretch=self.stretch,
             )
-            half_way = self._forecast.half_way(segments.sums, design.survivors, mismatch[n])
+            half_way = self._forecast.half_way(segments.sums, cuts[share], mismatch[n])
             cost = seconds[share, n], costs.batch(extent, rungs), table_seconds[n], table_bytes[n]
             return Option(design, depths[share, n], half_way, self._forecast.threshold, *map(float, cost))
 

@@ -147,10 +147,8 @@ class PlannedSearch:
         """Note a close look's peaks, and return those that it subtracted."""
         region, facts = self.regions[index], part_of(record, "facts")
         found = PeakTable.from_columns(part_of(record, "peaks"), self.plan.regions[index].design)
-        subtracted, whole = facts["subtracted"].astype(bool), facts["whole"]
-        region.known += tuple(
-            Known.of(found.source(row), bool(whole[row])) for row in np.flatnonzero(subtracted).tolist()
-        )
+        subtracted, views = facts["subtracted"].astype(bool), facts["views"]
+        region.known += tuple(Known.of(found.source(row), views[row]) for row in np.flatnonzero(subtracted).tolist())
         region.inspected.append(found)
         self.seconds["close_look_seconds"] += float(facts["seconds"])
         return found[subtracted]

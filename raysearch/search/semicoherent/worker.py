@@ -103,17 +103,17 @@ class RegionWorker:
         """A record of the `peaks` that remain, and of which of them are `subtracted`."""
         began, data = time.process_time(), self._less(shard.region, shard.known)
         inspector, self._spectra = Inspector(data, self.job.lines, self.job.settings.veto), None
-        rows, subtracted, whole = [shard.peaks[:0]], [], []
+        rows, subtracted, views = [shard.peaks[:0]], [], []
         for row in range(len(shard.peaks)):
             peak = shard.peaks[[row]]
             if not (look := inspector.look(peak.source(0), shard.notable)):
                 continue
             rows.append(inspection.as_peak(look, peak, data))
             subtracted.append(bool(rows[-1].passed[0] and rows[-1].statistic[0] > shard.significant))
-            whole.append(look.whole)
+            views.append(look.view)
             if subtracted[-1]:
-                data.subtract(Known.of(rows[-1].source(0), look.whole))
-        facts = {"subtracted": np.array(subtracted, bool), "whole": np.array(whole, bool)}
+                data.subtract(Known.of(rows[-1].source(0), look.view))
+        facts = {"subtracted": np.array(subtracted, bool), "views": np.array(views, int)}
         return as_record(
             peaks=PeakTable.joined(rows).as_columns(), facts=facts | {"seconds": time.process_time() - began}
         )
