@@ -2,7 +2,7 @@
 
     RAYSEARCH_TEST_DATA=FOLDER python -m benchmarks.burst_days SCRATCH [speed] [sensitivity] [rates] [days]
 
-It writes 3.1 days of strain (9 GB) to SCRATCH, with the glitches that are kept for the test. `speed` scans the first
+It writes 50 hours of strain (6 GB) to SCRATCH, with the glitches that are kept for the test. `speed` scans the first
 25 hours with the default settings, `sensitivity` the next 25 with more injections, and `days` all of it. `rates`
 applies the first scan's networks and stated rates to the second's time slides.
 """
@@ -28,7 +28,7 @@ from raysearch.formats.folder import Folder
 from raysearch.models import networks
 
 FILES_A_DAY = 22
-DAYS = 3
+DAYS = 2
 
 
 def scan(files: list[Path], out: Path, *options: str) -> None:
@@ -84,7 +84,7 @@ def main() -> None:
     if "speed" in arguments.parts:
         scan(files[: 2 * FILES_A_DAY], scratch / "speed")
     if "sensitivity" in arguments.parts:
-        scan(files[2 * FILES_A_DAY : 4 * FILES_A_DAY], scratch / "sensitivity", "--set", "injections=2000")
+        scan(files[2 * FILES_A_DAY : 4 * FILES_A_DAY], scratch / "sensitivity", "--set", "injections=1500")
         sensitivity(scratch / "sensitivity")
     if "rates" in arguments.parts:
         rates(scratch / "speed", scratch / "sensitivity")

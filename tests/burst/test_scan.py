@@ -149,6 +149,16 @@ def test_the_o3b_glitch_makes_no_trigger(shared_data, tmp_path):
     assert at(result.tables["vetoed"], 1266281982.655)["snr"].item() > 200
 
 
+def test_a_scan_without_triggers_reports_and_resumes(tmp_path, monkeypatch):
+    monkeypatch.setattr("raysearch.burst.scan.plan._LEAD_CUT", 1e6)
+    files, settings = burst_files.write(tmp_path, burst_files.noise(8)), QUICK | {"injections": 2, "events": 5}
+    for _ in range(2):
+        result = raysearch.scan_strain(files, out=tmp_path / "scan", **settings)
+        assert "0 triggers" in str(result)
+        assert result.tables["efficiency"]["snr50"].isna().all()
+        (tmp_path / "scan" / "report.html").unlink()
+
+
 def test_a_study_of_release_0_2_0_scans(tmp_path):
     strains = burst_files.noise(20)
     burst_files.add(strains, burst_files.sine_gaussian(150, 9), START + 9, 14)

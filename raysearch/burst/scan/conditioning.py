@@ -32,7 +32,7 @@ def whiten(strain: Strain, vetoed: np.ndarray) -> WhitenedStrain:
 
     Each run of data between gaps gets its own spectrum, which leaves out the seconds that are `vetoed` [seconds].
     """
-    seconds = np.asarray(strain.samples).reshape(-1, strain.rate)
+    seconds = strain.samples.reshape(-1, strain.rate)
     samples, usable = np.zeros(len(seconds) * RATE, np.float32), np.zeros(len(seconds) * CELLS_PER_SECOND, bool)
     gain, late = np.zeros(len(GAIN_FREQUENCIES)), strain.start - round(strain.start)
     runs = segments.true_runs(np.isfinite(seconds.sum(axis=1))).tolist()

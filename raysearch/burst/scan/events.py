@@ -15,7 +15,6 @@ MOST_COMPONENTS = 12
 TIMES = np.arange(RATE // 2) / (RATE // 2)  # s, of the complex series of a snippet's spectrum
 _FAINT = 0.03  # of the peak power; a fainter part of a reconstruction is mostly noise
 _MAP_DELAYS = np.arange(-360, 361) / 2**15  # s; at 900 Hz the phase turns by 0.17 radians a step
-_TEMPERATURE = 1.0
 
 
 @dataclass(frozen=True)
@@ -89,8 +88,11 @@ def sky_map(found: Reconstruction, row: int) -> np.ndarray:
     gains = found.gains[row] / found.gains[row].max()
     first, second = np.sqrt(np.square(gains / np.linalg.norm(gains, axis=0)) @ grid.power(waveforms).sum(axis=0))
     energies = grid.power(weighted).sum(axis=1)
+    # Noise that correlates with noise, and at a high SNR the pixels' size, make the likelihood too sharp. With this
+    # divisor the 90 % regions of tuning injections, of SNR 10 to 30, held the source as often as they should.
+    temperature = 1.15 + grid.power(waveforms).sum() / 800
     gps = found.start[row] + 0.5
-    return sky.locate(gps, energies / _TEMPERATURE, correlation / _TEMPERATURE, _MAP_DELAYS, second / first)
+    return sky.locate(gps, energies / temperature, correlation / temperature, _MAP_DELAYS, second / first)
 
 
 def _opening(energy: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from raysearch.studies.thresholds import Threshold
 
 RATES = (1 / YEAR, 1 / (100 * YEAR))  # Hz
 _DRAWS = 100  # of each error; they set an interval's width to about 10 %
+_FEWEST = 9  # injections, which make three bins
 
 
 def measurable_rates(background: SlideBackground) -> list[float]:
@@ -42,7 +43,7 @@ def crossings(injected: pd.DataFrame, size: str, threshold: Threshold, percents:
     for percent in percents:
         key = f"{size}{percent}"
         fields |= dict.fromkeys([key, f"{key}_low", f"{key}_high"], np.nan)
-    if len(audible := injected[injected["snr"] > 0]):
+    if len(audible := injected[injected["snr"] > 0]) >= _FEWEST:
         centres, points = curve(audible, size, threshold)
         for percent in percents:
             if crossing := efficiency.crossing(centres, points, percent / 100):

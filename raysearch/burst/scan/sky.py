@@ -72,16 +72,17 @@ def locate(
     cross_term = np.interp(arrival[:, 1] - arrival[:, 0], delays, correlation)
     ceiling = energies.mean() + np.hypot(np.diff(energies) / 2, np.abs(cross_term))  # of E, at any responses
     near = ceiling > ceiling.max() - 60  # elsewhere the likelihood is negligible
+    patterns, cross_term = (plus + 1j * cross)[near].T.astype(np.complex64), cross_term[near].astype(np.complex64)
     log_terms = []
     for angle, ellipticity in _polarisations():
-        turned = (plus[near] + 1j * cross[near]) * np.exp(-2j * angle)
-        response = turned.real + 1j * ellipticity * turned.imag
-        first, second = response[:, 0], gain_ratio * response[:, 1]
+        turned = patterns * np.complex64(np.exp(-2j * angle))
+        response = turned.real + np.complex64(1j * ellipticity) * turned.imag
+        first, second = response[0], np.float32(gain_ratio) * response[1]
         summed = grid.power(first) * energies[0] + grid.power(second) * energies[1]
-        summed += 2 * (first * second.conj() * cross_term[near]).real
-        norm = np.sqrt(grid.power(response).sum(axis=1) / (1 + ellipticity**2))
-        log_terms.append(summed / (grid.power(first) + grid.power(second)) / 2 + RESPONSE_POWER * np.log(norm))
-    posterior = np.exp(log_terms - np.max(log_terms))
+        summed += 2 * (first * second.conj() * cross_term).real
+        log_weight = RESPONSE_POWER / 2 * np.log(grid.power(response).sum(axis=0) / np.float32(1 + ellipticity**2))
+        log_terms.append(summed / (grid.power(first) + grid.power(second)) / 2 + log_weight)
+    posterior = np.exp(np.maximum(log_terms - np.max(log_terms), -60))  # smaller ones would be slow subnormal floats
     probability = np.zeros(len(near))
     probability[near] = posterior.sum(axis=0) / posterior.sum()
     return probability
