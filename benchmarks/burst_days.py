@@ -84,7 +84,7 @@ def main() -> None:
     if "speed" in arguments.parts:
         scan(files[: 2 * FILES_A_DAY], scratch / "speed")
     if "sensitivity" in arguments.parts:
-        scan(files[2 * FILES_A_DAY : 4 * FILES_A_DAY], scratch / "sensitivity", "--set", "injections=1500")
+        scan(files[2 * FILES_A_DAY : 4 * FILES_A_DAY], scratch / "sensitivity", "--set", "injections=2000")
         sensitivity(scratch / "sensitivity")
     if "rates" in arguments.parts:
         rates(scratch / "speed", scratch / "sensitivity")

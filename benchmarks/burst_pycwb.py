@@ -1,4 +1,4 @@
-"""The burst scan beside PycWB, on 20 minutes of the test strain: efficiency at one false-alarm rate, and CPU time.
+"""The burst scan beside PycWB, on 10 minutes of the test strain: efficiency at one false-alarm rate, and CPU time.
 
     python -m venv PEER && PEER/bin/pip install pycwb==1.1.0rc1
     RAYSEARCH_TEST_DATA=FOLDER python -m benchmarks.burst_pycwb PEER SCRATCH
@@ -26,18 +26,18 @@ from raysearch.burst.scan import populations
 from raysearch.data.strain import find_strain
 from raysearch.formats import yaml_files
 
-SECONDS, EDGE = 1200, 10
-LAGS = 50
-LOUDER = 5  # triggers of PycWB's slides above the threshold, which sets the false-alarm rate
-SNRS = (7, 9, 12)
+SECONDS, EDGE = 600, 10
+LAGS = 40
+LOUDER = 3  # triggers of PycWB's slides above the threshold, which sets the false-alarm rate
+SNRS = (8, 12)
 CATALOGUE = "OverlapCatalog8-128.bin"
 PEER_SETTINGS = {
     "analysis": "2G", "cfg_search": "r", "optim": False, "ifo": ["L1", "H1"], "refIFO": "L1", "nproc": 1,
-    "inRate": burst_data.RATE, "levelR": 2, "fLow": 16.0, "fHigh": 512.0, "l_low": 3, "l_high": 7, "wdmXTalk": CATALOGUE,
-    "gps_start": START, "gps_end": START + SECONDS + 2 * EDGE, "segLen": SECONDS, "segMLS": 600, "segEdge": EDGE,
+    "inRate": burst_data.RATE, "levelR": 2, "fLow": 16.0, "fHigh": 512.0, "l_low": 3, "l_high": 7, "l_white": 9,
+    "gps_start": START, "gps_end": START + SECONDS + 2 * EDGE, "segLen": SECONDS, "segMLS": 300, "segEdge": EDGE,
     "lagStep": 1.0, "healpix": 5, "bpp": 0.001, "subnet": 0.5, "subcut": 0.0, "netRHO": 4.0, "netCC": 0.5, "Acore": 1.7,
     "Tgap": 0.2, "Fgap": 128.0, "delta": 0.5, "cfg_gamma": -1.0, "LOUD": 300, "pattern": 5, "save_cluster": False,
-    "channelNamesRaw": ["L1:STRAIN", "H1:STRAIN"],
+    "channelNamesRaw": ["L1:STRAIN", "H1:STRAIN"], "wdmXTalk": CATALOGUE,
 }  # fmt: skip
 
 
@@ -94,7 +94,7 @@ def main() -> None:
     if not (catalogue := arguments.scratch / CATALOGUE).exists():
         make = [peer / "bin" / "python", "-m", "wdm_wavelet.catalog", "--levels", "8", "16", "32", "64", "128"]
         subprocess.run([*make, "--output", catalogue], check=True)
-    rng, times = streams.generator(1, "peer"), EDGE + 8 + 7.85 * np.arange(150)
+    rng, times = streams.generator(1, "peer"), EDGE + 8 + 7.35 * np.arange(80)
     names, snr = np.resize(wf.CLASSES, len(times)), np.resize(SNRS, len(times))
     if not signals.exists():
         drawn = [

@@ -116,15 +116,15 @@ def test_a_chain_of_pairs_is_one_trigger_in_each_slide():
     assert sig.cluster(pairs_of(*rows))["statistic"].tolist() == [8, 1, -2]
 
 
-def test_a_confident_event_leaves_the_background_of_all_but_itself():
+def test_a_likely_signal_leaves_the_background_of_all_but_itself():
     slid = pairs_of((50, 100, 101.2, 35), (90, 97.9, 100, 20), (70, 500, 501.6, 12), (80, 700, 701.9, 5))
     triggers, background = sig.assess(pairs_of((0, 100, 100, 30), (0, 300, 300, 10)), slid, 1e4, 1e8)
     assert triggers["confident"].tolist() == [True, True]
     assert triggers["louder_in_slides"].tolist() == [1, 1]
     assert background.statistics.tolist() == [12, 5]
-    triggers, background = sig.assess(pairs_of((0, 100, 100, 30), (0, 300, 300, 10)), slid, 1e4, 1e6)
+    triggers, background = sig.assess(pairs_of((0, 100, 100, 30), (0, 300, 300, 10)), slid, 1e4, 1e5)
     assert triggers["louder_in_slides"].tolist() == [1, 3]
-    assert triggers["far_hz"].tolist() == [2e-6, 4e-6]
+    assert triggers["far_hz"].tolist() == [2e-5, 4e-5]
 
 
 def test_a_marginal_pair_cannot_claim_a_rate_that_its_few_slides_cannot_show():
@@ -141,7 +141,7 @@ def test_each_fold_learns_only_from_the_others(monkeypatch):
     pairs = pairs_of(*((50, 10 * i, 10 * i + 1.2, 0) for i in range(200)))
     pairs = pairs.assign(shard=np.arange(200) % 5, injection=np.arange(200))
     found = ShardTables(None, None, pairs, pairs[["shard", "injection"]].assign(family=TRAINING), pairs, None)
-    nothing = outcome.ScanOutcome(pairs.assign(confident=False), None, None, None, 0)
+    nothing = outcome.ScanOutcome(pairs.assign(excluded=False), None, None, None, 0)
     seen = [{*task.signals, *task.background} for task in outcome.ranking_tasks(found, nothing, 0)]
     assert set.union(*seen) == set(range(5))
     assert not outcome.cross_validated(dict(enumerate(seen)), pairs).any()

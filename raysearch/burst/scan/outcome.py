@@ -71,10 +71,10 @@ def conclude(plan: ScanPlan, found: ShardTables, statistic: Statistic) -> ScanOu
 def ranking_tasks(found: ShardTables, hand_made: ScanOutcome, seed: int) -> Iterator[ranking.RankingTask]:
     """For each fold that has enough to learn from, the training of its network on the other folds' shards.
 
-    Events that the hand-made statistic is sure of, and hardware injections, are no examples of noise.
+    Triggers that the hand-made ranking excludes from the background are no examples of noise either.
     """
     noise, events = found.background[~found.background["marginal"]], hand_made.triggers
-    for gps in events["gps_H1"][events["confident"] | events["hardware_injection"]]:
+    for gps in events["gps_H1"][events["excluded"]]:
         noise = noise[~significance.near(noise, gps)]
     signals = found.recovered.merge(found.injected[["shard", "injection", "family"]])
     signals = signals[(signals["family"] == TRAINING) & ~signals["marginal"]]

@@ -10,7 +10,8 @@ from raysearch.burst.scan import sky
 from raysearch.burst.scan.coincidence import trials
 from raysearch.burst.scan.grid import YEAR
 
-CLUSTER = 1.0  # s within which only the best pair counts, and which a confident event takes out of the background
+CLUSTER = 1.0  # s within which only the best pair counts, and which an excluded trigger takes out of the background
+LIKELY = 0.1  # false alarms expected in the whole scan, below which a trigger is more likely a signal than noise
 CONFIDENT_RATE = 1 / YEAR  # Hz
 CONFIDENT_SLIDES = 100  # in shorter data, an event is confident if it beats at least so many slides
 
@@ -68,36 +69,33 @@ def assess(
 ) -> tuple[pd.DataFrame, SlideBackground]:
     """The triggers among the data's `pairs`, and the background that the slides' pairs `slid` make.
 
-    Both tables have a `statistic`. The triggers gain `louder_in_slides`, `far_hz` and `confident`. Confident events
-    leave the background one by one, loudest first, as do hardware injections. Each still counts against itself, since
-    it may be noise after all.
+    Both tables have a `statistic`. The triggers gain `louder_in_slides`, `far_hz`, `confident` and `excluded`. Signals
+    pair with noise and with each other in the slides, and would hide weaker ones. So every trigger that is likely to
+    be one is excluded from the background, as are hardware injections. Each still counts against itself, since it may
+    be noise after all.
     """
     ceiling = _ceiling(slid)
     triggers, slid = cluster(_capped(pairs, ceiling)), cluster(_capped(slid, ceiling))
     statistics, weights = slid["statistic"].to_numpy(), slid["weight"].to_numpy()
-    removed = (triggers["hardware_injection"] & ~triggers["marginal"]).to_numpy(copy=True)
-    removals = sum((near(slid, gps) for gps in triggers["gps_H1"][removed]), np.zeros(len(slid), int))
+    own_statistic, strong = triggers["statistic"].to_numpy(), ~triggers["marginal"].to_numpy()
+    whole = SlideBackground(statistics, np.cumsum(weights), slid_time, ceiling)
+    excluded = strong & (triggers["hardware_injection"].to_numpy() | (whole.rate(own_statistic) * live_time <= LIKELY))
+    exclusions = sum((near(slid, gps) for gps in triggers["gps_H1"][excluded]), np.zeros(len(slid), int))
 
     def time_without(events: int) -> float:
         return slid_time * max(1 - 2 * CLUSTER * events / live_time, 0.1) ** 2
 
-    confident = np.zeros(len(triggers), bool)
-    for row, (statistic, gps, marginal) in enumerate(triggers[["statistic", "gps_H1", "marginal"]].itertuples(False)):
-        louder, time = weights[(removals == 0) & (statistics >= statistic)].sum(), time_without(removed.sum())
-        unbeaten = louder == 0 and time >= CONFIDENT_SLIDES * live_time
-        if marginal or not (unbeaten or (louder + 1) / time <= CONFIDENT_RATE):
-            break
-        removals += near(slid, gps) * ~removed[row]
-        confident[row] = removed[row] = True
-
-    kept = removals == 0
-    background = SlideBackground(statistics[kept], np.cumsum(weights[kept]), time_without(removed.sum()), ceiling)
-    louder = background.louder(triggers["statistic"].to_numpy())
-    for row in np.flatnonzero(removed).tolist():
-        own = near(slid, triggers["gps_H1"][row]) & (removals == 1)
-        louder[row] += weights[own & (statistics >= triggers["statistic"][row])].sum()
-    rate = (louder + 1) / np.where(removed, time_without(removed.sum() - 1), background.time)
-    return triggers.assign(louder_in_slides=louder.round().astype(int), far_hz=rate, confident=confident), background
+    kept = exclusions == 0
+    background = SlideBackground(statistics[kept], np.cumsum(weights[kept]), time_without(excluded.sum()), ceiling)
+    louder = background.louder(own_statistic)
+    for row in np.flatnonzero(excluded):
+        own = near(slid, triggers["gps_H1"][row]) & (exclusions == 1)
+        louder[row] += weights[own & (statistics >= own_statistic[row])].sum()
+    time = np.where(excluded, time_without(excluded.sum() - 1), background.time)
+    rate, unbeaten = (louder + 1) / time, (louder == 0) & (time >= CONFIDENT_SLIDES * live_time)
+    confident = excluded & (unbeaten | (rate <= CONFIDENT_RATE))
+    columns = {"louder_in_slides": louder.round().astype(int), "far_hz": rate, "confident": confident}
+    return triggers.assign(**columns, excluded=excluded), background
 
 
 def _ceiling(slid: pd.DataFrame) -> float:

@@ -54,6 +54,7 @@ def efficiency(result: ScanOutcome) -> Any:
     axes[0].set_xticks(ticks := [4, 6, 8, 10, 15, 20, 30, 40], ticks)
     axes[0].set_xticks([], minor=True)
     axes[1].set_xlabel("hrss (1/√Hz)")
+    axes[1].tick_params(which="minor", labelbottom=False)
     return figure
 
 
