@@ -21,9 +21,9 @@ import raysearch
 from benchmarks import burst_data
 from raysearch.burst import waveforms as wf
 from raysearch.burst.scan import outcome, significance
-from raysearch.burst.scan.grid import YEAR
 from raysearch.burst.scan.plan import FOLDS
 from raysearch.burst.scan.shard import ShardTables
+from raysearch.cw.constants import YEAR
 from raysearch.formats.folder import Folder
 from raysearch.models import networks
 

@@ -20,9 +20,9 @@ from benchmarks import burst_data
 from benchmarks.burst_data import START, Addition
 from raysearch import streams
 from raysearch.burst.scan import coincidence, events, fitting, populations, series, shard, sky
-from raysearch.burst.scan.grid import YEAR
 from raysearch.burst.scan.plan import make_plan
 from raysearch.burst.scan.settings import ScanSettings
+from raysearch.cw.constants import YEAR
 
 SEEDS = {"tuning": 10, "test": 11}
 
@@ -64,7 +64,7 @@ def coincident(scratch: Path, subset: str) -> None:
             print(f"  {name} above it: {share(loudest_at(triggers, times) > second)}; at one a year: {share(yearly)}")
 
 
-def coverage(scratch: Path, subset: str, count: int = 540) -> None:
+def coverage(scratch: Path, subset: str, count: int = 360) -> None:
     rng = streams.generator(SEEDS[subset], "sky")
     names = np.resize(list(populations.MEASURED), count)
     times, snr = 10 + 5 * np.arange(count) + rng.random(count), 10 * 3 ** rng.random(count)

@@ -11,8 +11,8 @@ from support import ROOT
 
 import raysearch
 from raysearch.burst.scan import shard, sky
-from raysearch.burst.scan.grid import YEAR
 from raysearch.cli.main import main
+from raysearch.cw.constants import YEAR
 from raysearch.data.strain import find_strain
 from raysearch.errors import InputError
 from raysearch.formats.strain import Strain

@@ -12,7 +12,7 @@ from raysearch.burst.scan.bank import BurstBank
 from raysearch.burst.scan.coincidence import SLIDE_STEP, Leads, Pairs
 from raysearch.burst.scan.fitting import FAMILIES
 from raysearch.burst.scan.grid import CELL, CELLS_PER_SECOND, RATE
-from raysearch.burst.scan.series import WhitenedSeries
+from raysearch.burst.scan.series import JointSeries
 
 DELAYS = np.arange(-SLIDE_STEP, SLIDE_STEP + 1) / (2 * RATE)  # s; at 900 Hz the phase turns 1.4 radians a step
 QUIET = 0.0  # log odds that Gaussian noise rarely reaches in a snippet
@@ -35,7 +35,7 @@ class Alignment:
 
 
 def align(
-    series: WhitenedSeries, detector: np.ndarray, cell: np.ndarray, waveforms: np.ndarray, others: np.ndarray
+    series: JointSeries, detector: np.ndarray, cell: np.ndarray, waveforms: np.ndarray, others: np.ndarray
 ) -> Alignment:
     """Find the `waveforms` [n, 1025] of leads in `detector` and `cell` [n] in the `others`' snippets."""
     expected = waveforms * series.model_ratios[series.chunk[cell], detector]
@@ -62,7 +62,7 @@ def cancel(leading: np.ndarray, others: np.ndarray, transfer: np.ndarray) -> np.
     return (others - transfer * leading) * (1 / np.sqrt(1 + grid.power(transfer)))
 
 
-def measure(bank: BurstBank, series: WhitenedSeries, leads: Leads, pairs: Pairs) -> pd.DataFrame:
+def measure(bank: BurstBank, series: JointSeries, leads: Leads, pairs: Pairs) -> pd.DataFrame:
     """A row for each pair, with all that the ranking needs."""
     lead, slide, marginal = pairs
     batches = [slice(part.start, part.stop) for part in parallel.ranges(len(lead), _BATCH)] or [slice(0, 0)]
@@ -73,7 +73,7 @@ def measure(bank: BurstBank, series: WhitenedSeries, leads: Leads, pairs: Pairs)
 
 
 def _measure(
-    bank: BurstBank, series: WhitenedSeries, leads: Leads, lead: np.ndarray, slide: np.ndarray
+    bank: BurstBank, series: JointSeries, leads: Leads, lead: np.ndarray, slide: np.ndarray
 ) -> dict[str, np.ndarray]:
     detector, cell, leading, waveforms = (
         each[lead] for each in (leads.detector, leads.cell, leads.snippets, leads.waveforms)

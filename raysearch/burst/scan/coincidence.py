@@ -15,7 +15,7 @@ from scipy.ndimage import maximum_filter1d
 from raysearch.burst.scan import grid, kernels
 from raysearch.burst.scan.bank import BurstBank
 from raysearch.burst.scan.grid import CELL, CELLS_PER_SECOND, RATE
-from raysearch.burst.scan.series import WhitenedSeries
+from raysearch.burst.scan.series import JointSeries
 
 SLIDE_STEP = 48  # samples, 23 ms: delays of up to 10 ms either way, and a margin for timing errors
 SMALLEST_SLIDE = 44  # steps, just over 1 s, so that no slide pairs a burst with itself
@@ -55,7 +55,7 @@ class Pairs(NamedTuple):
     marginal: np.ndarray
 
 
-def find_leads(bank: BurstBank, series: WhitenedSeries, threshold: float) -> Leads:
+def find_leads(bank: BurstBank, series: JointSeries, threshold: float) -> Leads:
     log_odds = np.array([bank.search(blocks)[: len(series.gps)] for blocks in series.blocks])
     floor = np.maximum(
         maximum_filter1d(log_odds, 2 * NEAR + 1),
@@ -92,12 +92,12 @@ def shift_of(detector: np.ndarray, slide: np.ndarray) -> np.ndarray:
     return (1 - 2 * detector) * slide * SLIDE_STEP
 
 
-def other_cell(series: WhitenedSeries, leads: Leads, lead: np.ndarray, slide: np.ndarray) -> np.ndarray:
+def other_cell(series: JointSeries, leads: Leads, lead: np.ndarray, slide: np.ndarray) -> np.ndarray:
     middle = leads.cell[lead] * CELL + CELL // 2
     return (middle + shift_of(leads.detector[lead], slide)) // CELL % len(series.gps)
 
 
-def find_pairs(series: WhitenedSeries, leads: Leads, slides: int, marginal_slides: int) -> Pairs:
+def find_pairs(series: JointSeries, leads: Leads, slides: int, marginal_slides: int) -> Pairs:
     """The pairs of the data, which is slide 0, and of so many `slides`; marginal ones only in the first of them.
 
     Pairs of the data are kept in vetoed time too, to be listed.
@@ -127,7 +127,7 @@ def find_pairs(series: WhitenedSeries, leads: Leads, slides: int, marginal_slide
 class _MatchedFilter:
     """A lead's waveform as a filter for the other detector."""
 
-    def __init__(self, series: WhitenedSeries, detector: int, cell: int, template: np.ndarray) -> None:
+    def __init__(self, series: JointSeries, detector: int, cell: int, template: np.ndarray) -> None:
         band = grid.band_of(template, 128)  # at least 3 outputs in a slide
         self.rate, self.first = band.stop - band.start, np.array([grid.BLOCK * band.start])
         centred = template[band] * np.where(np.arange(band.start, band.stop) % 2, -1, 1)  # half a second earlier

@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter1d
 from raysearch.burst.scan import coherence, coincidence, grid, sky
 from raysearch.burst.scan.bank import BurstBank
 from raysearch.burst.scan.grid import CELLS_BEFORE, CELLS_PER_SECOND, FREQUENCIES, RATE
-from raysearch.burst.scan.series import WhitenedSeries
+from raysearch.burst.scan.series import JointSeries
 
 MOST_COMPONENTS = 12
 TIMES = np.arange(RATE // 2) / (RATE // 2)  # s, of the complex series of a snippet's spectrum
@@ -27,7 +27,7 @@ class Reconstruction:
     gains: np.ndarray  # [n, 2, 1025] whitened amplitude for unit strain
 
 
-def reconstruct(bank: BurstBank, series: WhitenedSeries, detector: np.ndarray, cell: np.ndarray) -> Reconstruction:
+def reconstruct(bank: BurstBank, series: JointSeries, detector: np.ndarray, cell: np.ndarray) -> Reconstruction:
     """The triggers of the data that `detector` [n] leads in `cell` [n].
 
     The bank's best model is taken out of the coherent sum again and again, until only noise is left: matching pursuit

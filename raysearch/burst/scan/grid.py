@@ -7,7 +7,6 @@ RATE = 2048  # Hz, of whitened strain
 BAND = (20.0, 900.0)  # Hz
 CELLS_PER_SECOND = 8  # triggers and live time are kept in cells, which are shorter than the gap between two triggers
 CELL = RATE // CELLS_PER_SECOND  # samples
-YEAR = 365.25 * 86400  # s
 
 # A snippet is the second of data around a trigger. More of it comes before the trigger's cell, for chirps.
 CELLS_BEFORE = 4

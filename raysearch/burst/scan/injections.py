@@ -13,7 +13,7 @@ from raysearch.burst.scan.conditioning import GAIN_FREQUENCIES
 from raysearch.burst.scan.grid import CELL, CELLS_PER_SECOND, RATE
 from raysearch.burst.scan.plan import ScanShard
 from raysearch.burst.scan.populations import Family
-from raysearch.burst.scan.series import WhitenedSeries
+from raysearch.burst.scan.series import JointSeries
 
 SECONDS = 2  # of data for each injection
 PEAK_CELL = 10  # of those 16, which leaves room for a chirp
@@ -28,7 +28,7 @@ _TOGETHER = 256  # injections, which bounds the memory
 
 
 def campaign(
-    bank: BurstBank, series: WhitenedSeries, shard: ScanShard, rng: np.random.Generator
+    bank: BurstBank, series: JointSeries, shard: ScanShard, rng: np.random.Generator
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A shard's injections (`injection`, `family`, `snr`, `hrss`), and the pairs that lie at an `injection`."""
     training, measuring = (shard.training, shard.measuring) if series.live.any() else (0, 0)
@@ -55,8 +55,8 @@ def campaign(
 
 
 def inject(
-    series: WhitenedSeries, families: Sequence[Family], snr: np.ndarray, rng: np.random.Generator, *, exact: np.ndarray
-) -> tuple[WhitenedSeries, pd.DataFrame]:
+    series: JointSeries, families: Sequence[Family], snr: np.ndarray, rng: np.random.Generator, *, exact: np.ndarray
+) -> tuple[JointSeries, pd.DataFrame]:
     """Random live pieces of `series`, end to end, each with a burst of one of the `families` [n].
 
     `snr` [n] is the network SNR where `exact` [n]. Elsewhere it sets the hrss, as the SNR from a typical direction.
@@ -95,7 +95,7 @@ def inject(
     searched = np.tile(np.abs(np.arange(SECONDS * CELLS_PER_SECOND) - PEAK_CELL) <= 2, count)
     chunk = series.chunk[cell[order]].repeat(SECONDS * CELLS_PER_SECOND)
     gps = np.arange(len(cells)) / CELLS_PER_SECOND
-    return WhitenedSeries(samples.reshape(2, -1), gps, searched, np.zeros(len(gps), bool), chunk, series.gains), table
+    return JointSeries(samples.reshape(2, -1), gps, searched, np.zeros(len(gps), bool), chunk, series.gains), table
 
 
 def attribute(pairs: pd.DataFrame, injected: pd.DataFrame) -> pd.DataFrame:

@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from raysearch.burst.projection import DETECTORS
-from raysearch.burst.scan.grid import YEAR
 from raysearch.burst.scan.settings import ScanSettings
+from raysearch.cw.constants import YEAR
 from raysearch.data.strain import StoredStrain, find_strain
 from raysearch.errors import InputError
 from raysearch.formats import segments

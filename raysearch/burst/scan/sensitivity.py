@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from raysearch import streams
-from raysearch.burst.scan.grid import YEAR
 from raysearch.burst.scan.significance import SlideBackground
+from raysearch.cw.constants import YEAR
 from raysearch.studies import efficiency
 from raysearch.studies.thresholds import Threshold
 

@@ -23,7 +23,7 @@ GATE_REACH = 2.5  # s; the whitening filter spreads a transient over 2
 
 
 @dataclass(frozen=True)
-class WhitenedSeries:
+class JointSeries:
     samples: np.ndarray  # float32 [2, n]: H1 and L1 at 2048 Hz
     gps: np.ndarray  # [cells] at each cell's start
     searched: np.ndarray  # [cells] whether both detectors have data here that belong to this shard
@@ -72,7 +72,7 @@ class WhitenedSeries:
         return grid.spectra(windows[detector, first.clip(max=windows.shape[1] - 1)])  # the ring's ends are not live
 
 
-def load(strains: Sequence[StoredStrain], spans: np.ndarray, vetoes: np.ndarray) -> tuple[WhitenedSeries, pd.DataFrame]:
+def load(strains: Sequence[StoredStrain], spans: np.ndarray, vetoes: np.ndarray) -> tuple[JointSeries, pd.DataFrame]:
     """The whitened GPS `spans` [n, 2] of whole seconds, and the transients that were gated.
 
     Each span gains a second at both ends that is not searched. `vetoes` are GPS segments.
@@ -94,7 +94,7 @@ def load(strains: Sequence[StoredStrain], spans: np.ndarray, vetoes: np.ndarray)
             gated += [(time, detector, snr) for time, snr in peaks if overlap(spans, np.array(time), 0)]
     table = pd.DataFrame(np.reshape(gated, (-1, 3)), columns=["gps", "detector", "snr"]).astype({"detector": int})
     vetoed = overlap(vetoes, gps, 1 / CELLS_PER_SECOND)
-    return WhitenedSeries(samples, gps, searched, vetoed, chunk, gains), table
+    return JointSeries(samples, gps, searched, vetoed, chunk, gains), table
 
 
 def overlap(times: np.ndarray, starts: np.ndarray, length: float) -> np.ndarray:

@@ -116,7 +116,7 @@ def scan_shard(scanner: Scanner, shard: ScanShard) -> Table:
     return ShardTables(*(table.assign(shard=np.int32(shard.index)) for table in tables)).to_table()
 
 
-def _loud_leads(data: series.WhitenedSeries, leads: Leads) -> pd.DataFrame:
+def _loud_leads(data: series.JointSeries, leads: Leads) -> pd.DataFrame:
     snr = np.sqrt(power(leads.waveforms).sum(axis=1), dtype=float)
     gps = data.gps[leads.cell] + leads.model["time"] - CELLS_BEFORE / CELLS_PER_SECOND
     return pd.DataFrame({"gps": gps, "detector": leads.detector, "snr": snr})[snr >= LOUD_SNR]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from raysearch.burst.scan import sky
 from raysearch.burst.scan.coincidence import trials
-from raysearch.burst.scan.grid import YEAR
+from raysearch.cw.constants import YEAR
 
 CLUSTER = 1.0  # s within which only the best pair counts, and which an excluded trigger takes out of the background
 LIKELY = 0.1  # false alarms expected in the whole scan, below which a trigger is more likely a signal than noise

@@ -11,8 +11,9 @@ from scipy.optimize import isotonic_regression
 from raysearch.burst.projection import DETECTORS
 from raysearch.burst.scan import grid, populations, sensitivity, sky
 from raysearch.burst.scan.events import TIMES, Reconstruction
-from raysearch.burst.scan.grid import BAND, FREQUENCIES, RATE, YEAR
+from raysearch.burst.scan.grid import BAND, FREQUENCIES, RATE
 from raysearch.burst.scan.outcome import ScanOutcome
+from raysearch.cw.constants import YEAR
 from raysearch.records import report
 
 

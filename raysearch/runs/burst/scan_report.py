@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from raysearch.burst.scan.grid import YEAR
 from raysearch.burst.scan.outcome import ScanOutcome
+from raysearch.cw.constants import YEAR
 from raysearch.formats.folder import Folder
 from raysearch.records import report
 from raysearch.runs.burst import scan_plots
