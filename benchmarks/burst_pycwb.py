@@ -3,7 +3,7 @@
     python -m venv PEER && PEER/bin/pip install pycwb==1.1.0rc1
     RAYSEARCH_TEST_DATA=FOLDER python -m benchmarks.burst_pycwb PEER SCRATCH
 
-Each search sets its threshold on time slides of the noise, and then searches a copy with bursts of the five classes.
+The strain holds bursts of the five classes. Each search sets its threshold on time slides that leave them out.
 PycWB has the settings of its GWOSC template, but a lower cut and half the band, and it gets whichever of two rankings
 serves it better. Its catalogue of wavelet overlaps is made here, so that it downloads nothing, and is not timed.
 """
@@ -29,6 +29,7 @@ from raysearch.formats import yaml_files
 SECONDS, EDGE = 600, 10
 LAGS = 40
 LOUDER = 3  # triggers of PycWB's slides above the threshold, which sets the false-alarm rate
+CLEAR = 0.5  # s either side of a burst that are left out of PycWB's slides
 SNRS = (8, 12)
 CATALOGUE = "OverlapCatalog8-128.bin"
 PEER_SETTINGS = {
@@ -101,14 +102,17 @@ def main() -> None:
             burst_data.draw_burst(rng, populations.CLASSES[n], *each)
             for n, *each in zip(names, snr, times, strict=True)
         ]
-        write_data(noise, [])
+        burst_data.simulate(noise, SECONDS + 2 * EDGE, "test", 1)
         write_data(signals, [addition for additions, *_ in drawn for addition in additions])
 
     def show(label: str, found: np.ndarray) -> None:
         print(f"{label}: {'; '.join(f'SNR {each}: {share(found[snr == each])}' for each in SNRS)}")
 
-    (slid, peer_cpu), (found, _) = run_peer(peer, noise, LAGS + 1), run_peer(peer, signals, 1)
-    slid, rate = slid[slid["lag_idx"] > 0], LOUDER / (LAGS * SECONDS)
+    triggers, peer_cpu = run_peer(peer, signals, LAGS + 1)
+    found, slid = triggers[triggers["lag_idx"] == 0], triggers[triggers["lag_idx"] > 0]
+    for key in ("time_H1", "time_L1"):
+        slid = slid[np.abs(slid[key].to_numpy() - START - times[:, None]).min(axis=0) > CLEAR]
+    rate = LOUDER / (LAGS * SECONDS * (1 - 2 * CLEAR * len(times) / SECONDS) ** 2)
     print(f"At {rate * 86400:.1f} false alarms a day. PycWB's {LAGS} slides hold {len(slid)} triggers")
     for key in ("rho", "rho_alt"):
         for least in (0.5, 0.7):
