@@ -104,7 +104,7 @@ def test_sky_maps_hold_the_source(survey):
         levels = sky.credible_level(probability)
         assert probability.sum() == pytest.approx(1, abs=1e-4)
         assert levels[healpy.ang2pix(sky.NSIDE, np.pi / 2 - OVERHEAD[1], OVERHEAD[0])] < 0.995
-        assert np.mean(levels < 0.995) < 0.25
+        assert np.mean(levels < 0.9) < 0.15
 
 
 def test_a_scan_resumes_from_its_shards_and_refuses_other_data(survey, tmp_path, monkeypatch):
