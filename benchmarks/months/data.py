@@ -33,7 +33,7 @@ PRIORS: dict[str, dict[str, Any]] = {
     "scox1": SCO_X1,
 }
 RHO_SPREAD = (0.72, 1.45)  # of the signals, over the rho at which half are expected to be found
-TOGETHER = 25  # signals that LAL writes at once, in the narrow band that they need
+GROUPS = 8  # in which LAL writes the signals, each in the narrow band that it needs
 LEAKAGE = 0.012  # Hz kept on either side of them
 LAL_NAMES = {"freq": "Freq", "alpha": "Alpha", "delta": "Delta", "asini": "orbitasini", "period": "orbitPeriod"}
 
@@ -102,8 +102,8 @@ class Data:
             drawn, starts = self.sources(), self.starts(name, (part,))
             low, high = tracks.extent(self.case((part,)).observation, drawn)
             values = np.zeros((len(starts), len(self.bins)), np.complex64)
-            for rows in np.array_split(np.argsort(low), math.ceil(self.count / TOGETHER)):
-                reach = LEAKAGE * SFT / self.sft
+            for rows in np.array_split(np.argsort(low), GROUPS):
+                reach = LEAKAGE if self.kind == "all-sky" else 2 * LEAKAGE  # LAL asks for any direction's Doppler shift
                 first = max(math.floor((low[rows].min() - reach) * self.sft), self.bins.start)
                 bins = range(first, min(math.ceil((high[rows].max() + reach) * self.sft), self.bins.stop))
                 some = [{key: float(column[row]) for key, column in drawn.items()} for row in rows]

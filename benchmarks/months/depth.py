@@ -18,13 +18,14 @@ from raysearch.search import limits, recovery
 from raysearch.search.records import part_of, parts_of
 from raysearch.search.semicoherent import crowds
 from raysearch.search.semicoherent.cells import CellSearch
-from raysearch.search.semicoherent.worker import RegionWorker
+from raysearch.search.semicoherent.worker import STAGES, RegionInjections, RegionWorker
 from raysearch.search.settings import SearchSettings
 from raysearch.search.significance import SIGNIFICANT, Background
 
 PER = 0.05  # Hz to which costs refer
 SAME_FREQ = 5e-6  # Hz between a signal and its candidate; the signals lie a thousand times farther apart
 SAMPLED_BATCHES = 6
+INJECTIONS = 200  # of the limits' own kind, which are added if LAL's signals are fewer
 
 
 @dataclass(frozen=True)
@@ -67,11 +68,12 @@ class Trial:
     def prepare(self) -> Any:
         return workflow.prepare(SearchSettings.parse(self.given), self.folder)
 
-    def depth(self, found: np.ndarray) -> str:
+    def depth(self, found: np.ndarray, rho: np.ndarray | None = None) -> str:
+        """From which of LAL's signals were `found`, or of others with this `rho`."""
         case = self.data.case()
         population = prior.draw_sources(case, streams.generator(0, "benchmark/population"), limits.SOURCES, depth=1.0)
         quantiles = recovery.quantiles(np.sqrt(signals.rho_squared(case, population)))
-        curve = recovery.Curve.fitted(self.rho, found)
+        curve = recovery.Curve.fitted(self.rho if rho is None else rho, found)
         value, high, low = 1 / np.array(curve.scale_for(quantiles, 0.9))
         counted = f"{found.sum()} of {len(found)} found, half at rho² {curve.half_way**2:.0f}"
         return f"D90 {value:.1f} ({low:.1f} to {high:.1f}); {counted}"
@@ -108,6 +110,7 @@ def own_cells(trial: Trial) -> None:
     total = int(plan.first_batches[-1])
     threshold = Background(noise, len(noise), min(plan.noise_batches, 2 * SAMPLED_BATCHES) / total, True).threshold
     found, measured, expected = np.zeros(len(trial.rho), bool), 0.0, 0.0
+    injected = []
     cells = plan.regions[0].design.grid.cells_at(plan.regions[0].design.space.places_of(trial.sources))
     for index, region in enumerate(plan.regions):
         sample = np.linspace(*plan.first_batches[index : index + 2], SAMPLED_BATCHES + 2)[1:-1].astype(int).tolist()
@@ -126,6 +129,14 @@ def own_cells(trial: Trial) -> None:
                 finalists = ladder.summits(spectra, top, region.option.threshold)[0]
                 near = np.abs(finalists.params["freq"] - signal["freq"]) < SAME_FREQ
                 found[row] = np.any(near & (finalists.two_f.sum(1) > threshold))
+        if len(trial.rho) < INJECTIONS:
+            case = region.design.space.case.replace(freq=trial.band)
+            band = limits.Band(case, job.epoch, 0, 0, SQRT_SN, threshold, threshold, np.empty((0, 2)))
+            batch = limits.Batch(band, range(INJECTIONS), 0.8 * np.sqrt(region.option.half_way))
+            injected.append(part_of(searcher.inject([RegionInjections(index, batch, (), tuple(cuts))]), "0"))
+    if injected:
+        rho, passed = (np.concatenate([part[key] for part in injected]) for key in ("rho", "passed"))
+        print("the limits' own injections:", trial.depth(passed == len(STAGES), rho))
     share = 1 + plan.noise_batches / total
     print(trial.depth(found), f"; forecast {forecast.depth:.1f}; threshold {threshold:.0f}")
     seconds = forecast.seconds + (measured - expected) * share

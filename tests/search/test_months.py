@@ -61,6 +61,11 @@ def test_a_binary_is_found_in_long_sfts_and_lal_confirms_it(files):
     assert out.read_json("search.json")["ranges"]["asini"] == [1.44, 1.6]
 
 
+def test_a_band_far_narrower_than_a_tile_has_p_values(files):
+    out = files.make(files.signal(), duration=5 * 86400).command("--band", "50.0299999:50.0300001")
+    assert significant(out).freq.tolist() == pytest.approx([50.03], abs=1e-4)
+
+
 def test_a_wandering_spin_keeps_its_power_along_the_best_path():
     edges, times = np.array([0, 1, 2, 4, 5, 6.0]) * DAY, np.arange(0, 6 * DAY, 600.0) + 300
     offsets, live = np.array([1, 2, 1.5, -0.5, 0]) / DAY, times // DAY != 3

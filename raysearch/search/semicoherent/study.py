@@ -22,7 +22,7 @@ from raysearch.search.semicoherent.job import PlannedJob
 from raysearch.search.semicoherent.peaks import PeakTable
 from raysearch.search.semicoherent.space import Space
 from raysearch.search.semicoherent.worker import STAGES, Again, LoudPeaks, RegionInjections, RegionWorker
-from raysearch.search.significance import Background
+from raysearch.search.significance import TAIL_PEAKS, Background
 
 SHARDS = (24, 4096)  # the fewest, so that workers finish together, and the most: each is a file
 SHARD_OVER_READING = 20  # a shard's cost over that of reading its region, which every worker does anew
@@ -33,6 +33,7 @@ ROUNDS = 4  # of subtracting sources and searching again
 LOUD = 8.0  # times the rho² at which half are found: a louder source can hide others anywhere on the sky
 REMAINS = (1e-3, 1e-5)  # the share of a source's 2F that its subtraction may leave under its track, and elsewhere
 SPECTROGRAMS = 6
+MOST_SIGHTINGS = 200_000  # rows of candidates and stretches, beyond those that are asked for or notable
 
 
 @dataclass
@@ -71,7 +72,9 @@ class PlannedSearch:
         places = sorted((self._region_of(tile), row) for row, tile in enumerate(shown.cell))
         pictures = self.pool.map(RegionWorker.spectrogram, [(region, shown.source(row)) for region, row in places])
         by_row = dict(zip((row for _, row in places), pictures, strict=True))
-        sightings, source = found.sightings()
+        most = max(self.job.settings.keep, MOST_SIGHTINGS // len(self.job.stretches))
+        listed = (np.cumsum(found.passed) <= most) | ~found.passed | (found.statistic > background.level(NOTABLE))
+        sightings, source = found[listed].sightings()
         data_time = np.mean([each.data_time for each in self.regions.values()])
         present = np.array([case.observation.data_time for case in self.job.stretches])
         return Findings(
@@ -98,7 +101,8 @@ class PlannedSearch:
         records = parallel.stored_map(self.pool, RegionWorker.simulate, shards, self.store / "noise")
         parts = [part_of(record, "noise") for record in records]
         self.seconds["noise_seconds"] = sum(float(part["seconds"]) for part in parts)
-        statistic = np.concatenate([part["statistic"] for part in parts])
+        statistic, in_band = (np.concatenate([part[key] for part in parts]) for key in ("statistic", "in_band"))
+        ratio /= float(in_band[np.argsort(-statistic)[:TAIL_PEAKS]].mean())
         return Background(statistic, count * ladder.FINALISTS, ratio, is_two_f=True)
 
     def _collect(self, records: Iterable[Table]) -> None:

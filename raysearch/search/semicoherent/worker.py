@@ -83,8 +83,11 @@ class RegionWorker:
         return as_record(**{str(shard.region): self._searched(*shard, KEPT)})
 
     def simulate(self, draws: range) -> Table:
-        """The statistic of the peaks in noise. The `draws` of the plan's noise batches spread evenly over its own."""
-        plan, found, began = self.job.plan, [], time.process_time()
+        """The `statistic` of the peaks in noise, and the chance `in_band` that each would count.
+
+        The `draws` of the plan's noise batches spread evenly over its own. Tiles reach past a narrow band.
+        """
+        plan, found, chances, began = self.job.plan, [], [], time.process_time()
         total = int(plan.first_batches[-1])
         numbers = [
             draw if plan.noise_batches > total else (2 * draw + 1) * total // (2 * plan.noise_batches) for draw in draws
@@ -96,8 +99,11 @@ class RegionWorker:
             noise = bands.simulated(region.design.timeline, region.windows.length, rng)
             simulated = BlockSpectra.of(noise, region.design.timeline, region.design.oversampling)
             rows = self._climbed(index, simulated, [tiles for *_, tiles in own], 1.0, KEPT)[0]
-            found.append(rows.statistic[rows.passed & rows.may_lie_in(region.band)])
-        return as_record(noise={"statistic": np.concatenate(found), "seconds": time.process_time() - began})
+            rows, covered = rows[rows.passed], region.design.tiles * region.tile_width
+            found.append(rows.statistic)
+            chances.append(np.minimum((region.band[1] - region.band[0] + 2 * rows.freq_error) / covered, 1))
+        peaks_found = {"statistic": np.concatenate(found), "in_band": np.concatenate(chances)}
+        return as_record(noise=peaks_found | {"seconds": time.process_time() - began})
 
     def look_closely(self, shard: LoudPeaks) -> Table:
         """A record of the `peaks` that remain, and of which of them are `subtracted`."""
@@ -146,6 +152,8 @@ class RegionWorker:
         original = self._read(index).original
         lines = bands.lines_in(self._read(index).clean, data.timeline.block)
         found, cuts, counts = self._climbed(index, data, batches, original.sqrt_sn, keep)
+        region = self.regions[index]
+        found = found[found.may_lie_in(region.band) | (found.statistic > NOTABLE * region.option.threshold)]
         return {f"peaks/{key}": column for key, column in found.as_columns().items()} | {
             **{f"lines/{key}": column for key, column in lines.items()},
             "cuts": cuts,
@@ -183,7 +191,6 @@ class RegionWorker:
             chosen = self._best_rows(found, keep)
             best, origins = [found.rows(chosen)], origins[chosen]
         rows = self._as_peaks(best[0], region, origins + self.job.plan.first_tiles[index], sqrt_sn)
-        rows = rows[rows.may_lie_in(region.band) | (rows.statistic > NOTABLE * region.option.threshold)]
         return peaks.merged(rows, design, design.blocks), np.median(np.maximum(cuts, -1e9), 0), counts
 
     def _best_rows(self, found: Finalists, keep: int) -> np.ndarray:
