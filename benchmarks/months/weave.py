@@ -95,7 +95,7 @@ class Weave:
         patch = {"sky_patch_count": PATCHES, "sky_patch_index": PATCHES // 3, "simulate_search": True}
         templates = PATCHES * float(self.run(mismatch, **space, **patch)[0].header["NSEMITPL"])
         timed = self.run(mismatch, **space, alpha="1.0/0.01", delta="0.7/0.01", time_search=True)[0].header
-        return templates * timed["TIMING SEMISEG CPU"] / timed["NSEMITPL"], templates
+        return templates * timed["CPU SEMISEG"] / timed["NSEMITPL"], templates
 
 
 def main(days: float, trials: int) -> None:

@@ -171,6 +171,8 @@ class Options:
         mismatch = self._mismatch(segments, grid, variances, (spacing**2 * segments.stiffness / 12))
         cuts = forecast.cuts(segments.sums, SURVIVORS, grid.sky_step * self.freq)
         depths = segments.depths((np.log(cuts)[:, None], np.log(mismatch)))
+        shortfall = forecast.BINARY_DEPTH if self.space.case.orbit else 1
+        depths *= shortfall
         depths[:, table_bytes > MOST_TABLE_BYTES] = 0
 
         def option(share: int, n: int) -> Option:
@@ -191,7 +193,7 @@ class Options:
                 climbers=self._climbers,
                 stretch=self.stretch,
             )
-            half_way = self._forecast.half_way(segments.sums, cuts[share], mismatch[n])
+            half_way = self._forecast.half_way(segments.sums, cuts[share] / shortfall**2, mismatch[n])
             cost = seconds[share, n], costs.batch(extent, rungs), table_seconds[n], table_bytes[n]
             return Option(design, depths[share, n], half_way, self._forecast.threshold, *map(float, cost))
 
