@@ -108,14 +108,17 @@ class Options:
         self._population = forecast.Population(space, timeline)
         self._forecast = forecast.DepthModel(self._population, self._threshold(searched, stretches), stretches)
 
-    def best(self) -> list[Option]:
-        """From the cheapest to the deepest, leaving out any that a cheaper one matches."""
+    def best(self, most_wander: float = math.inf) -> list[Option]:
+        """From the cheapest to the deepest of those whose cells' tracks wander by `most_wander` Hz at most."""
         most = min(LONGEST_SEGMENT, self._stretch_blocks)
         lengths = np.unique(np.rint(np.geomspace(2, most, 2 + round(3.5 * math.log(most / 2)))).astype(int))
         found: list[Option] = []
         for blocks in lengths.tolist():
             segments = self._segments(blocks)
-            grids = {self._grid(segments, *limits) for limits in itertools.product(FILTER_MISMATCHES, MOST_TRACKS)}
+            grids = {
+                self._grid(segments, most_wander, *limits)
+                for limits in itertools.product(FILTER_MISMATCHES, MOST_TRACKS)
+            }
             for grid in sorted(grids, key=lambda grid: (grid.parts, grid.rings)):
                 found = self._with_grid(found, segments, grid)
         return found
@@ -221,7 +224,7 @@ class Options:
         loss += np.minimum(shifts[:, None], rounding / fine**2).sum(0)
         return loss + 2 * (RADIANS_PER_BIN / self.oversampling) ** 2 / 12
 
-    def _grid(self, segments: _Segments, mismatch: float, most_tracks: int) -> Grid:
+    def _grid(self, segments: _Segments, most_wander: float, mismatch: float, most_tracks: int) -> Grid:
         """The coarsest whose cells lose `mismatch` on each axis, and have neither too many tracks nor too wide ones."""
         axes = len(self.space.axes)
         whole = Grid((1,) * axes, 0 if self.space.case.sky else 2)
@@ -234,9 +237,8 @@ class Options:
             grid = Grid(tuple(parts[:axes]), parts[-1] if whole.rings else 0)
             sides = self._sides(grid)
             wander = self._wander(segments, sides)
-            if (
-                _templates(self._variances(sides, metric), np.array([0.7]))[0] <= most_tracks
-                and wander.sum() <= MOST_HALO * spacing
+            if _templates(self._variances(sides, metric), np.array([0.7]))[0] <= most_tracks and wander.sum() <= min(
+                MOST_HALO * spacing, most_wander
             ):
                 return grid
             widest = min(int(wander.argmax()), len(parts) - 1)

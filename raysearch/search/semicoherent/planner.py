@@ -25,6 +25,7 @@ GROUP_RATIO = 1.1  # of the frequencies that share a design; its cells are then 
 MOST_SAMPLES = 1.25e7  # of a region, all detectors; with their spectra they take 1 GB
 OVERSAMPLING = (6, 4)  # of the blocks' spectra, and where memory is short; they lose 1.5 and 3.4 % of the power
 MOST_SWEEP = 0.75  # of a region's data that Doppler shifts and spin-down may take
+CELL_WANDER = 0.1  # of that, for the tracks of one cell: at the end of the data they lie four times as far apart
 BATCH_OVER_LADDER = 12  # a batch's cost over the least that its ladder costs
 NOISE_SHARE = (0.04, 0.25)  # simulated: where signals end far above the noise, and where its threshold sets the depth
 NOISE_FINALISTS = (96, 3000)  # the fewest for a tail fit, and the most that are of use
@@ -246,7 +247,9 @@ class Planner:
         held = width / parts + (spare or sweep)
         reading = costs.reading(samples_per_hertz / DAY, held) * (2 * sweep / spare if spare else 1)
         options = Options(self.space, freq, width / parts, self.edges[-1] - self.edges[0], self.stretch, oversampling)
-        return Group(members, parts, spare, held * samples_per_hertz, reading, options.best())
+        return Group(
+            members, parts, spare, held * samples_per_hertz, reading, options.best(CELL_WANDER * spare or math.inf)
+        )
 
 
 def _bytes(oversampling: int) -> int:
