@@ -27,7 +27,7 @@ from raysearch.search.semicoherent.planner import Planner
 from raysearch.search.semicoherent.space import Space
 from raysearch.search.semicoherent.spectra import BlockSpectra
 
-FREQ, WIDTH, F1DOT, BUDGET = 100.0, 0.05, (-1e-10, 0), 60.0
+FREQ, WIDTH, F1DOT = 100.0, 0.05, (-1e-10, 0)
 PATCHES = 64  # of the sky, each with as many of Weave's templates
 SIGMAS = 20.0  # of the signals whose sums are measured here
 
@@ -98,9 +98,9 @@ class Weave:
         return templates * timed["CPU SEMISEG"] / timed["NSEMITPL"], templates
 
 
-def main(days: float, trials: int) -> None:
+def main(days: float, budget: float, trials: int) -> None:
     case = Case(start=START, span=round(days * DAY), freq=(FREQ, FREQ + WIDTH), depth=1, f1dot=F1DOT)
-    design = Planner(Space(case), case.freq, 1.0, None, None, None).plan(BUDGET).regions[0].design
+    design = Planner(Space(case), case.freq, 1.0, None, None, None).plan(budget).regions[0].design
     seconds, templates, loss = ours(design)
     print(f"{design.segment / 3600:.1f} h: {seconds:.1f} s, {templates:.2g} templates, loss {loss:.3f}", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
@@ -119,5 +119,6 @@ def main(days: float, trials: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--days", type=float, default=183)
+    parser.add_argument("--budget", type=float, default=600, help="s; Weave needs segments of a day at least")
     parser.add_argument("--trials", type=int, default=8)
     main(**vars(parser.parse_args()))

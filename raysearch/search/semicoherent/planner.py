@@ -25,6 +25,7 @@ GROUP_RATIO = 1.1  # of the frequencies that share a design; its cells are then 
 MOST_SAMPLES = 1.25e7  # of a region, all detectors; with their spectra they take 1 GB
 OVERSAMPLING = (6, 4)  # of the blocks' spectra, and where memory is short; they lose 1.5 and 3.4 % of the power
 MOST_SWEEP = 0.75  # of a region's data that Doppler shifts and spin-down may take
+MOST_SLABS = 128  # a run of cells reaches from pole to pole, so more of them narrow its Doppler shifts no further
 CELL_WANDER = 0.1  # of that, for the tracks of one cell: at the end of the data they lie four times as far apart
 BATCH_OVER_LADDER = 12  # a batch's cost over the least that its ladder costs
 NOISE_SHARE = (0.04, 0.25)  # simulated: where signals end far above the noise, and where its threshold sets the depth
@@ -225,9 +226,9 @@ class Planner:
                 _sweep(self.space, design.freq, design.grid, each) <= group.spare for each in slabs[:: 1 + count // 8]
             ):
                 return slabs
-            if count == cells:
+            if count >= min(cells, MOST_SLABS):
                 raise InputError(
-                    f"at {design.freq:g} Hz a source moves by more within days than the {group.spare:.2g} Hz "
+                    f"at {design.freq:g} Hz the sources sought spread over more than the {group.spare:.2g} Hz "
                     f"that a worker can hold of {self.space.case.span / DAY:.0f} days: search lower frequencies, "
                     "or less data at a time"
                 )
