@@ -35,6 +35,8 @@ def contents(folder):
 
 @pytest.mark.slow
 def test_shards_left_by_a_search_of_a_signal_give_no_detection_in_noise(files, tmp_path):
+    import gwpy.timeseries  # noqa: F401  (it changes Matplotlib, and the report must still be drawn)
+
     def loudest(data):
         found = raysearch.search_sfts(data.pattern, band="50:50.02", out=out, noise_windows=200, injections=0, **LOCAL)
         return found.candidates["p_value"].min()

@@ -121,12 +121,13 @@ def _quietest_first(findings: Findings) -> Candidates:
 
 def _scatter(axes: Any, x: np.ndarray, y: np.ndarray, found: Candidates, findings: Findings) -> None:
     """Points coloured by the statistic; significant ones are larger and ringed."""
+    from matplotlib.colors import LogNorm
+
     level = findings.background.threshold
     significant, spread = found.statistic > level, found.statistic.min() > 0 and found.statistic.max() > 4 * level
     rings = np.where(significant, "tab:red", "none").tolist()
-    points = axes.scatter(
-        x, y, 14 + 46 * significant, found.statistic, norm="log" if spread else None, edgecolors=rings
-    )
+    norm = LogNorm() if spread else None  # by name it would be GWpy's, once that is imported, and fail
+    points = axes.scatter(x, y, 14 + 46 * significant, found.statistic, norm=norm, edgecolors=rings)
     axes.figure.colorbar(points, ax=axes, label=_statistic_name(findings), shrink=0.85)
     axes.set_title(f"Candidates; those with a p-value below {SIGNIFICANT:g} are ringed", fontsize=10)
 
