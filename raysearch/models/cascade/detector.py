@@ -45,8 +45,8 @@ class CascadeDetector(Detector):
     def candidates(self, band: np.ndarray, first_bin: int) -> Table:
         """Every signal above the threshold, and the best peak of each window that is left once they are subtracted.
 
-        Columns: `statistic`; `freq`, `f1dot`, `f2dot`, `alpha` and `delta`, at the start of the data and at
-        the barycentre; `two_f`, and `two_f_H1` and so on for each detector alone.
+        Rows rise in frequency. Columns: `statistic`; `freq`, `f1dot`, `f2dot`, `alpha` and `delta`, at the start of
+        the data and at the barycentre; `two_f`, and `two_f_H1` and so on for each detector alone.
         """
         band, bins = self.checked_band(band), self.case.bins
         starts = self.window_starts(band.shape[1])
@@ -58,7 +58,8 @@ class CascadeDetector(Detector):
             scores = np.array([each["statistic"].max(initial=-np.inf) for each in best])
             scores[subtractions >= MOST_SUBTRACTIONS] = -np.inf
             if scores[window := scores.argmax()] <= threshold:
-                return join_tables([*loud, self._without_repeats(join_tables(best))])
+                found = join_tables([*loud, self._without_repeats(join_tables(best))])
+                return {key: column[np.argsort(found["freq"], kind="stable")] for key, column in found.items()}
             loud.append(best[window])
             band = residuals.subtracted(self.case, band, first_bin, {key: own[0] for key, own in loud[-1].items()})
             for near in np.flatnonzero(np.abs(starts - starts[window]) <= bins):
