@@ -23,7 +23,7 @@ from raysearch.cw.strips import Strips
 from raysearch.errors import InputError
 
 PARAMETERS = (*source.SPIN, *source.SKY, "cosi", "psi", "phi0", "depth", "first_bin")
-DERIVED = ("track_low", "track_high")  # that `prior.draw` adds; they follow from the others
+DERIVED = ("track_low", "track_high", "statistic")  # that `prior.draw` and injections.parquet add; they define nothing
 # A strip is centred on a segment's mean frequency, which an orbit's extreme passes by up to 1.26 half sweeps.
 OFF_CENTRE = 1.3
 MAX_SAMPLES = 2**24  # of one signal
