@@ -52,10 +52,10 @@ class WindowTask(Task):
         settings = self.settings
         if not settings.validation.signals:
             return {}
-        detector = settings.model.detector(settings.case, model)
+        scoring = settings.model.detector(settings.case, model)
 
         def scores(split: str, count: int) -> np.ndarray:
-            return np.concatenate([detector.score(*batch) for batch in fetch(split, count)])
+            return np.concatenate([scoring.score(*batch) for batch in fetch(split, count)])
 
         rate = thresholds.false_alarm_in(settings.case.band, settings.evaluation.false_alarm)
         threshold = thresholds.from_independent(scores("validation/noise", settings.validation.noise), rate)

@@ -1,1 +1,1 @@
-"""Measurements of a detector: work for each shard, then a reduction."""
+"""Measurements of a model: work for each shard, then a reduction."""

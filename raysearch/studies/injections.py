@@ -44,10 +44,10 @@ class Injections:
         )
         return signals.in_noise(self.case, params, rng), params
 
-    def __call__(self, detector: Detector, blocks: range) -> Table:
+    def __call__(self, model: Detector, blocks: range) -> Table:
         windows, params = zip(*map(self.block, blocks), strict=True)
         table = join_tables([{key: block[key] for key in signals.parameter_names(block)} for block in params])
-        return table | {"statistic": detector.score(np.concatenate(windows), table["first_bin"])}
+        return table | {"statistic": model.score(np.concatenate(windows), table["first_bin"])}
 
 
 def measure(injections: Injections, pool: parallel.Pool, store: parallel.Shards) -> Table:

@@ -41,14 +41,14 @@ class NoiseBands:
     def check(self, false_alarm: float) -> None:
         thresholds.check_sliding(self.realisations, 2 * self.widths - 1, self.band, false_alarm)
 
-    def __call__(self, detector: Detector, shard: range) -> Table:
+    def __call__(self, model: Detector, shard: range) -> Table:
         bins = self.widths * self.case.bins
         scores = []
         for index in shard:
             centre = np.interp(index + 0.5, [0, self.realisations], self.case.freq)
             first_bin = max(0, round(centre * self.case.segment_duration - bins / 2))
             band = noise(self.case, streams.generator(self.seed, self.split, index), 1, bins)[0]
-            scores.append(detector.slide(band, first_bin))
+            scores.append(model.slide(band, first_bin))
         return {"statistic": np.concatenate(scores)}
 
 

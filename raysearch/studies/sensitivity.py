@@ -1,4 +1,4 @@
-"""The evaluations of Joshi & Prix 2024, for any detector."""
+"""The evaluations of Joshi & Prix 2024, for any model."""
 
 import contextlib
 from dataclasses import dataclass, replace
@@ -110,5 +110,5 @@ class SensitivityStudy:
         return case.replace(freq=band, depth=depth, test_depths=None, window_band=case.band)
 
 
-def _depends_on_frequency(detector: Detector, _: None) -> bool:
-    return detector.depends_on_frequency
+def _depends_on_frequency(model: Detector, _: None) -> bool:
+    return model.depends_on_frequency

@@ -1,4 +1,4 @@
-"""p_det over the sky for signals of one fixed power, which shows the detector's own blind spots."""
+"""p_det over the sky for signals of one fixed power, which shows the model's own blind spots."""
 
 import functools
 import math
@@ -62,26 +62,26 @@ class SkyStudy:
     def _shard_signals(self) -> int:
         return max(1, (_GPU_SHARD_VALUES if self.on_gpu else _SHARD_VALUES) // math.prod(self.case.shape))
 
-    def _count(self, rho_squared: float, positions: int, count: int, detector: Detector, shard: range) -> Table:
+    def _count(self, rho_squared: float, positions: int, count: int, model: Detector, shard: range) -> Table:
         def sky(index: np.ndarray) -> Params:
             return dict(zip(("alpha", "delta"), even_sky(index // count, positions), strict=True))
 
-        detected = self._detected(rho_squared, "sky/map", sky, detector, range(shard.start * count, shard.stop * count))
+        detected = self._detected(rho_squared, "sky/map", sky, model, range(shard.start * count, shard.stop * count))
         return {"detected": detected.reshape(-1, count).sum(1)}
 
     def _detected(
-        self, rho_squared: float, split: str, fixed: Callable[[np.ndarray], Params], detector: Detector, which: range
+        self, rho_squared: float, split: str, fixed: Callable[[np.ndarray], Params], model: Detector, which: range
     ) -> np.ndarray:
         """Whether each signal is detected. It has the parameters `fixed` by its index, and else the prior's."""
-        size = detector.batch if detector.on_gpu and detector.batch else injections.block_size(self.case)
+        size = model.batch if model.on_gpu and model.batch else injections.block_size(self.case)
 
         def block(start: int) -> np.ndarray:
             rng, index = streams.generator(self.seed, split, start), np.arange(start, min(start + size, which.stop))
             params = prior.draw(self.case, rng, len(index), **fixed(index))
             params["depth"] = params["depth"] * np.sqrt(signals.rho_squared(self.case, params) / rho_squared)
-            return detector.score_in_noise(self.case, params, rng) > self.threshold
+            return model.score_in_noise(self.case, params, rng) > self.threshold
 
-        return np.concatenate(list(parallel.in_threads(block, which[::size], detector.threads)))
+        return np.concatenate(list(parallel.in_threads(block, which[::size], model.threads)))
 
 
 def even_sky(index: np.ndarray, positions: int) -> tuple[np.ndarray, np.ndarray]:
