@@ -20,7 +20,8 @@ from raysearch import streams
 from raysearch.burst import waveforms as wf
 from raysearch.burst.projection import DETECTORS, draw_sky, whitening_filter
 from raysearch.burst.scan.populations import Family
-from raysearch.formats.strain import Strain, write_strain
+from raysearch.formats.strain import Strain
+from tests.strain_writer import write_strain
 
 START = 1_260_000_000
 RATE = 4096

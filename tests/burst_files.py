@@ -7,8 +7,9 @@ import lal
 import lalsimulation
 import numpy as np
 import scipy.fft
+from strain_writer import write_strain
 
-from raysearch.formats.strain import Strain, write_strain
+from raysearch.formats.strain import Strain
 
 START = 1_200_000_000
 OVERHEAD = (0.9, 0.7, 0.4)  # right ascension, declination and polarisation angle that both sites see well near START

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import burst_files
 import pytest
+from strain_writer import write_strain
 from support import (
     BIN,
     ROOT,
@@ -27,7 +28,6 @@ from raysearch import api
 from raysearch.cli.main import main
 from raysearch.formats import yaml_files
 from raysearch.formats.folder import Folder
-from raysearch.formats.strain import write_strain
 from raysearch.records import tracking
 from raysearch.runs.settings import resolve_run
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from strain_writer import write_strain
 
 from raysearch.cw import series, signals
 from raysearch.data import conversion, floor
@@ -99,7 +100,7 @@ def test_strain_is_converted_like_sfts(files):
     samples = np.random.default_rng(1).normal(0, sqrt_sn * np.sqrt(rate / 2), len(times))
     samples += amplitude * np.cos(2 * np.pi * 50.03 * times + 1) + 1e-18 * np.sin(2 * np.pi * 7.003 * times)
     samples[1000 * rate : 1100 * rate] = np.nan
-    strain.write_strain(files.folder / "a.hdf5", strain.Strain("L1", files.start, rate, samples))
+    write_strain(files.folder / "a.hdf5", strain.Strain("L1", files.start, rate, samples))
     data = files.whitened(sfts=str(files.folder / "a.hdf5"))
     mixed = series.to_series(data.values)[0]
     moments = np.arange(len(mixed)) * data.case.span / len(mixed)

@@ -7,13 +7,14 @@ import lalpulsar
 import numpy as np
 import pytest
 from sft_files import Files
+from strain_writer import write_strain
 
 from raysearch.data import conversion, inputs, screening
 from raysearch.data.left_out import Reason
 from raysearch.data.settings import DataSettings
 from raysearch.errors import InputError
 from raysearch.formats import paths, sfts
-from raysearch.formats.strain import Strain, write_strain
+from raysearch.formats.strain import Strain
 
 ONE = {"IFOs": "H1", "sqrtSX": "1e-23"}
 FREQ, AMPLITUDE = 50.0303, 4e-24

@@ -8,11 +8,12 @@ import h5py
 import numpy as np
 import pytest
 from gwpy.timeseries import TimeSeries, TimeSeriesDict
+from strain_writer import write_strain
 
 from raysearch.data.strain import BURST_FLAGS, CONTINUOUS_FLAGS, find_strain
 from raysearch.errors import InputError
 from raysearch.formats import strain_files
-from raysearch.formats.strain import Strain, write_strain
+from raysearch.formats.strain import Strain
 
 START, RATE = 1_240_000_000, 64
 SAMPLES = np.random.default_rng(0).normal(0, 1e-21, 30 * RATE)
