@@ -29,6 +29,7 @@ SCO_X1 = {
 }
 PRIORS: dict[str, dict[str, Any]] = {
     "all-sky": {"f1dot": (-1e-10, 0)},
+    "wide": {"f1dot": (-2.7e-9, 2e-10)},
     "casa": {"sky": "casa", "age": 330},
     "scox1": SCO_X1,
 }
@@ -55,7 +56,7 @@ class Data:
 
     @property
     def bins(self) -> range:
-        below, above = {"all-sky": (0.14, 0.04), "casa": (0.2, 0.04), "scox1": (0.15, 0.15)}[self.kind]
+        below, above = {"casa": (0.2, 0.04), "scox1": (0.15, 0.15)}.get(self.kind, (0.14, 0.04))
         return range(round((BAND[0] - below) * self.sft), round((BAND[1] + above) * self.sft))
 
     def starts(self, name: str, parts: tuple[str, ...] = ()) -> np.ndarray:

@@ -40,7 +40,7 @@ class Row:
 ROWS = {
     "default": Row("all-sky", "O3a", 60),
     "tenfold": Row("all-sky", "O3a", 600),
-    "wide": Row("all-sky", "O3a", 600, {"f1dot": (-2.7e-9, 2e-10)}),
+    "wide": Row("wide", "O3a", 600),
     "year": Row("all-sky", "O3", 600),
     "lines": Row("all-sky", "O3a", 60, disturbed=True),
     "stretch": Row("all-sky", "O3a", 60, {"stretch": "10 days"}),
