@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 from benchmarks.months import depth
-from benchmarks.months.data import BAND
+from benchmarks.months.data import BAND, Data
 
 METHODS = {"blind": depth.blind, "cells": depth.own_cells, "noise": depth.false_alarms}
 parser = argparse.ArgumentParser(description=__doc__)
@@ -21,5 +21,6 @@ arguments = parser.parse_args()
 arguments.work.mkdir(parents=True, exist_ok=True)
 for name in arguments.rows:
     print(f"{name}, {arguments.method}:", flush=True)
-    trial = depth.Trial(depth.ROWS[name], arguments.data, arguments.work, arguments.signals, tuple(arguments.band))
-    METHODS[arguments.method](trial)
+    row = depth.ROWS[name]
+    data = Data(arguments.data, arguments.work, row.kind, row.run, arguments.signals)
+    METHODS[arguments.method](depth.Trial(row, data, tuple(arguments.band)))

@@ -21,21 +21,10 @@ START, SFT, SQRT_SN = 1238166018, 1800.0, 1e-23
 DETECTORS = ("H1", "L1")
 BAND = (100.0, 100.2)
 RUNS = {"O3a": ("o3a",), "O3": ("o3a", "o3b")}
-SCO_X1 = {
-    "sky": (4.27570, -0.27297),
-    "asini": (1.44, 3.25),
-    "period": (68023.87, 68023.97),
-    "t_asc": (START + 8e6 - 200, START + 8e6 + 200),
-}
-PRIORS: dict[str, dict[str, Any]] = {
-    "all-sky": {"f1dot": (-1e-10, 0)},
-    "wide": {"f1dot": (-2.7e-9, 2e-10)},
-    "casa": {"sky": "casa", "age": 330},
-    "scox1": SCO_X1,
-}
+F1DOT = {"all-sky": (-1e-10, 0), "wide": (-2.7e-9, 2e-10)}
 RHO_SPREAD = (0.72, 1.45)  # of the signals, over the rho at which half are expected to be found
 GROUPS = 8  # in which LAL writes the signals, each in the narrow band that it needs
-LEAKAGE = 0.012  # Hz kept on either side of them
+LEAKAGE = 0.024  # Hz kept on either side of their tracks; LAL asks for any direction's Doppler shift
 LAL_NAMES = {"freq": "Freq", "alpha": "Alpha", "delta": "Delta", "asini": "orbitasini", "period": "orbitPeriod"}
 
 
@@ -50,14 +39,17 @@ class Data:
     count: int = 200
 
     @property
+    def prior(self) -> dict[str, Any]:
+        """The settings that say which sources are sought."""
+        return {"f1dot": F1DOT[self.kind]}
+
+    @property
     def sft(self) -> float:
-        """A binary's frequency moves too fast for LAL's searches to take longer SFTs."""
-        return 360.0 if self.kind == "scox1" else SFT
+        return SFT
 
     @property
     def bins(self) -> range:
-        below, above = {"casa": (0.2, 0.04), "scox1": (0.15, 0.15)}.get(self.kind, (0.14, 0.04))
-        return range(round((BAND[0] - below) * self.sft), round((BAND[1] + above) * self.sft))
+        return range(round((BAND[0] - 0.14) * self.sft), round((BAND[1] + 0.04) * self.sft))
 
     def starts(self, name: str, parts: tuple[str, ...] = ()) -> np.ndarray:
         rows = [np.loadtxt(self.shared / "segments" / f"{part}_{name}_times.dat") for part in parts or RUNS[self.run]]
@@ -68,7 +60,7 @@ class Data:
         span = max(each[-1] for each in starts) + self.sft
         weights = [[(first, first + self.sft, 1) for first in each.tolist()] for each in starts]
         shape = {"start": START, "span": span, "segment_duration": span, "weights": weights, "freq": BAND, "depth": 1}
-        return Case.parse(shape | PRIORS[self.kind])
+        return Case.parse(shape | self.prior)
 
     def sources(self) -> Params:
         """In order of frequency, with parameters at START. In O3a, their rho spreads round 1."""
@@ -104,9 +96,8 @@ class Data:
             low, high = tracks.extent(self.case((part,)).observation, drawn)
             values = np.zeros((len(starts), len(self.bins)), np.complex64)
             for rows in np.array_split(np.argsort(low), GROUPS):
-                reach = LEAKAGE if self.kind == "all-sky" else 2 * LEAKAGE  # LAL asks for any direction's Doppler shift
-                first = max(math.floor((low[rows].min() - reach) * self.sft), self.bins.start)
-                bins = range(first, min(math.ceil((high[rows].max() + reach) * self.sft), self.bins.stop))
+                first = max(math.floor((low[rows].min() - LEAKAGE) * self.sft), self.bins.start)
+                bins = range(first, min(math.ceil((high[rows].max() + LEAKAGE) * self.sft), self.bins.stop))
                 some = [{key: float(column[row]) for key, column in drawn.items()} for row in rows]
                 values[:, first - self.bins.start :][:, : len(bins)] += lals_signals(some, name, starts, self.sft, bins)
             np.save(path, values)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import raysearch
-from benchmarks.months.data import BAND, DETECTORS, PRIORS, SQRT_SN, Data
+from benchmarks.months.data import BAND, DETECTORS, SQRT_SN, Data
 from raysearch import streams
 from raysearch.cw import geometry, prior, signals, source
 from raysearch.runs.search import workflow
@@ -44,18 +44,16 @@ ROWS = {
     "year": Row("all-sky", "O3", 600),
     "lines": Row("all-sky", "O3a", 60, disturbed=True),
     "stretch": Row("all-sky", "O3a", 60, {"stretch": "10 days"}),
-    "casa": Row("casa", "O3a", 60),
-    "scox1": Row("scox1", "O3a", 60),
 }
 
 
 class Trial:
     """A row's SFTs, whose signals lie round the power at which the planner expects to find half."""
 
-    def __init__(self, row: Row, shared: Path, work: Path, count: int, band: tuple[float, float] = BAND) -> None:
-        self.data, self.folder, self.band = Data(shared, work, row.kind, row.run, count), work / "sfts", band
+    def __init__(self, row: Row, data: Data, band: tuple[float, float] = BAND) -> None:
+        self.data, self.folder, self.band = data, data.work / "sfts", band
         given = {"sfts": str(self.folder), "band": band, "budget": row.budget * (band[1] - band[0]) / PER}
-        self.given = given | PRIORS[row.kind] | row.settings
+        self.given = given | data.prior | row.settings
         shutil.rmtree(self.folder, ignore_errors=True)
         self.data.write(self.folder, 0)
         half_way = self.prepare()[0].plan.regions[0].option.half_way
@@ -102,8 +100,8 @@ def blind(trial: Trial) -> None:
         print(f"LAL's 2F over the table's, for the 20 loudest: {ratios.min():.3f} to {ratios.max():.3f}")
 
 
-def own_cells(trial: Trial) -> None:
-    """Each signal's own tile with the cuts of a sample of batches, whose cost stands for all."""
+def own_cells(trial: Trial) -> tuple[np.ndarray, float]:
+    """Which signals are found in their own tiles, with the cuts of a sample of batches; and CPU s for each `PER`."""
     job, (forecast,) = trial.prepare()
     plan, searcher = job.plan, RegionWorker(job)
     noise = part_of(searcher.simulate(range(min(plan.noise_batches, 2 * SAMPLED_BATCHES))), "noise")["statistic"]
@@ -143,6 +141,7 @@ def own_cells(trial: Trial) -> None:
     print(f"{trial.per_band(seconds):.0f} CPU-s for 50 mHz; forecast {trial.per_band(forecast.seconds):.0f}")
     design = plan.regions[0].design
     print(f"{design.segment / 3600:.1f} h, {design.grid.count} cells, {design.survivors:.1e} survive", flush=True)
+    return found, trial.per_band(seconds)
 
 
 def false_alarms(trial: Trial) -> None:
