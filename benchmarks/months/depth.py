@@ -68,16 +68,21 @@ class Trial:
 
     def depth(self, found: np.ndarray, rho: np.ndarray | None = None) -> str:
         """From which of LAL's signals were `found`, or of others with this `rho`."""
-        case = self.data.case()
-        population = prior.draw_sources(case, streams.generator(0, "benchmark/population"), limits.SOURCES, depth=1.0)
-        quantiles = recovery.quantiles(np.sqrt(signals.rho_squared(case, population)))
-        curve = recovery.Curve.fitted(self.rho if rho is None else rho, found)
-        value, high, low = 1 / np.array(curve.scale_for(quantiles, 0.9))
-        counted = f"{found.sum()} of {len(found)} found, half at rho² {curve.half_way**2:.0f}"
-        return f"D90 {value:.1f} ({low:.1f} to {high:.1f}); {counted}"
+        return depth_of(self.data, found, self.rho if rho is None else rho)
 
     def per_band(self, seconds: float) -> float:
         return seconds * PER / (self.band[1] - self.band[0])
+
+
+def depth_of(data: Data, found: np.ndarray, rho: np.ndarray) -> str:
+    """D90, from which signals of this `rho` were `found`."""
+    case = data.case()
+    population = prior.draw_sources(case, streams.generator(0, "benchmark/population"), limits.SOURCES, depth=1.0)
+    quantiles = recovery.quantiles(np.sqrt(signals.rho_squared(case, population)))
+    curve = recovery.Curve.fitted(rho, found)
+    value, high, low = 1 / np.array(curve.scale_for(quantiles, 0.9))
+    counted = f"{found.sum()} of {len(found)} found, half at rho² {curve.half_way**2:.0f}"
+    return f"D90 {value:.1f} ({low:.1f} to {high:.1f}); {counted}"
 
 
 def blind(trial: Trial) -> None:
