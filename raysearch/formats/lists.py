@@ -1,38 +1,38 @@
 """Lists of segments, timestamps and noise spectra. docs/data.md gives their layouts."""
 
 import json
+import re
+import tempfile
+from collections.abc import Sequence
+from decimal import Decimal
 
 import numpy as np
+from igwn_segments.utils import fromsegwizard
 
+from raysearch import units
 from raysearch.errors import InputError
-from raysearch.formats import lal_errors, segments, text_tables
-from raysearch.formats.text_tables import Row, TextTable, Vocabulary
+from raysearch.formats import segments, text_tables
+from raysearch.formats.text_tables import Row, TextTable
 
 GPS = (6e8, 2e9)  # 1999 to 2043; it tells a time from an index or a length
 POWER_BELOW = 1e-30  # detectors' amplitude densities are above 1e-25, and their power densities below 1e-35
 FLOAT32_STEP = 2.0**-149  # the smallest float32, which is more than LIGO's power density
 
-_SEGMENTS = Vocabulary(
-    {
-        "start": r"t?(start|begin|from)|t0|gpsstart",
-        "end": r"t?(end|stop|to)|t1|gpsend|gpsstop",
-        "length": r"length|duration|dur",
-        "detector": r"detector|ifo",
-    },
-    r"time|t|seconds|seg|segment",
-)
-_TIMESTAMPS = Vocabulary(
-    {"time": r"|start|timestamps?|epoch|gpstime", "nanoseconds": r"ns|nano ?(sec|seconds)?"}, r"times?|t|seconds|sft"
-)
-_SPECTRUM = Vocabulary(
-    {
-        "frequency": r"|f|freq|frequency",
-        "asd": r"([hlv]1 )?(asd|amplitude spectral density|sqrt ?(psd|sn|sh))( [hlv]1)?",
-        "psd": r"([hlv]1 )?(psd|power spectral density|sn|sh)( [hlv]1)?",
-        "density": r"[hlv]1|strain|noise|density|sensitivity",
-    },
-    r"strain(?= [a-z])",
-)
+_SEGMENTS = {
+    "start": "start begin from t0 tstart starttime gpsstart startgps gpsstarttime",
+    "end": "end stop to t1 tend endtime stoptime gpsend gpsstop endgps gpsendtime",
+    "duration": "duration length",
+}
+_TIMESTAMPS = {
+    "gps": "gps time gpstime start starttime gpsstart timestamp timestamps epoch seconds gpsseconds",
+    "nanoseconds": "nanoseconds ns gpsnanoseconds",
+}
+_SPECTRUM = {
+    "frequency": "frequency freq f",
+    "asd": "asd h1asd l1asd v1asd strainasd amplitudespectraldensity",
+    "psd": "psd h1psd l1psd v1psd strainpsd powerspectraldensity",
+    "density": "density strain noise h1 l1 v1",
+}
 
 
 def read_segments(path: str, *, to_keep: bool = False) -> np.ndarray:
@@ -40,62 +40,77 @@ def read_segments(path: str, *, to_keep: bool = False) -> np.ndarray:
     text = text_tables.read_text(path)
     if text.lstrip().startswith(("{", "[")):
         return _json_segments(path, text, to_keep)
-    table = text_tables.parse(path, text, _SEGMENTS)
-    return segments.union([_segment(table, row) for row in table.rows])
+    table = _table(path, text, _SEGMENTS)
+    spans = [_named_segment(row, table.columns) if table.columns else _segwizard(row) for row in table.rows]
+    for row, (start, end) in zip(table.rows, spans, strict=True):
+        if not GPS[0] < start <= end < GPS[1]:
+            raise row.error("a segment is a GPS start and a later GPS end")
+    return segments.union(spans)
 
 
 def read_timestamps(path: str) -> np.ndarray:
-    """Sorted GPS times, from any of LAL's spellings."""
-    table = text_tables.parse(path, text_tables.read_text(path), _TIMESTAMPS)
-    return np.sort([_timestamp(table, row) for row in table.rows])
+    """Sorted GPS times, as LAL reads them."""
+    import lalpulsar
+
+    table = _table(path, text_tables.read_text(path), _TIMESTAMPS)
+    order = -1 if next(iter(table.columns or {}), "") == "nanoseconds" else 1
+    with tempfile.NamedTemporaryFile("w") as file:
+        file.writelines(_timestamp(row, row.values[::order]) + "\n" for row in table.rows)
+        file.flush()
+        return np.sort([float(time) for time in lalpulsar.ReadTimestampsFile(file.name).data])
 
 
 def read_spectrum(path: str) -> np.ndarray:
     """[point, (Hz, amplitude spectral density)], rising in frequency."""
-    table = text_tables.parse(path, text_tables.read_text(path), _SPECTRUM)
-    columns = table.columns if table.columns and len(table.columns) > 1 else ["frequency", "density"]
-    if len(table.rows[0].cells) == 1 and table.others:
-        raise InputError(f"{path}: call the column of the spectrum asd or psd, not {' or '.join(table.others)}")
-    points = []
+    table = _table(path, text_tables.read_text(path), _SPECTRUM)
+    columns = table.columns or {"frequency": "", "density": ""}
+    if len(columns) != 2 or len(table.rows[0].values) != 2 or "frequency" not in columns:
+        raise table.rows[0].error("a spectrum has a frequency and one strain density")
+    place, points = list(columns).index("frequency"), []
     for row in table.rows:
-        values = _only_numbers(table, row)[:: 1 if columns[0] == "frequency" else -1]
-        if len(values) != 2 or columns.count("frequency") != 1 or values[0] < 0 or not 0 <= values[1] < 1e-6:
+        freq, *band = text_tables.hertz(row, row.values[place], columns["frequency"])
+        points.append((freq, text_tables.number(row, row.values[1 - place])))
+        if band or freq < 0 or not 0 <= points[-1][1] < 1e-6:
             raise row.error("a spectrum has a frequency and one strain density")
-        points.append(values)
-    freq, density = np.array(sorted(points)).T
-    known = _without_zeros(path, freq, density)
+    freqs, density = np.array(sorted(points)).T
+    known = _without_zeros(path, freqs, density)
     is_power = np.median(density[known]) < POWER_BELOW
     if ("asd" if is_power else "psd") in columns:
         raise InputError(f"{path}: the header and the size of the values disagree on whether this is an ASD or a PSD")
-    return np.column_stack([freq, density ** (0.5 if is_power else 1)])[known]
+    return np.column_stack([freqs, density ** (0.5 if is_power else 1)])[known]
 
 
-def _only_numbers(table: TextTable, row: Row) -> list[float]:
+def _table(path: str, text: str, names: text_tables.Names) -> TextTable:
     """Without a header, words after the numbers could be anything, such as "bad" or "L1"."""
-    if table.columns is None and row.has_words:
-        raise row.error("start a remark with #, or name the columns")
-    return table.numbers(row)
+    table = text_tables.parse(path, text, names)
+    for row in table.rows:
+        if row.has_words and not table.columns:
+            raise row.error("start a remark with #, or name the columns")
+    return table
 
 
-def _segment(table: TextTable, row: Row) -> tuple[float, float]:
-    if table.columns is None:
-        values = _only_numbers(table, row)
-        values = values[1:] if len(values) > 2 and values[0] < GPS[0] else values  # an index
-        named = dict(zip(("start", "end", "length"), values, strict=False)) if len(values) <= 3 else {}
-    else:
-        if "detector" in table.columns:
-            place = table.columns.index("detector")
-            if row.cells[place].upper() != table.rows[0].cells[place].upper():
-                raise row.error("give each detector's segments in a file of their own")
-            row = row._replace(cells=[*row.cells[:place], "0", *row.cells[place + 1 :]])
-        named = dict(zip(table.columns, table.numbers(row), strict=False))
-    start = named.get("start", np.nan)
-    end = named.get("end", start + named.get("length", np.nan))
-    if not GPS[0] < start <= end < GPS[1]:
+def _segwizard(row: Row) -> tuple[float, float]:
+    """The field's layout, `[index] start end [duration]`. Its reader takes an index only beside a duration."""
+    numbers = [text_tables.number(row, value) for value in row.values]
+    has_index = len(numbers) > 2 and numbers[0] < GPS[0]
+    try:
+        ((start, end),) = fromsegwizard([" ".join(row.values[has_index:])], Decimal)
+    except ValueError:
+        raise row.error("without a header, a segment is `[index] start end [duration]`: name the columns") from None
+    if float(start) != numbers[has_index]:  # the reader puts the two in order
         raise row.error("a segment is a GPS start and a later GPS end")
-    if table.columns is None and abs(named.get("length", end - start) - (end - start)) > 1:
-        raise row.error("the number after the end is not the segment's length: name the columns, as in `start end n`")
-    return start, end
+    return float(start), float(end)
+
+
+def _named_segment(row: Row, columns: dict[str, str]) -> tuple[float, float]:
+    named = {column: text_tables.number(row, value) for column, value in zip(columns, row.values, strict=True)}
+    start = named.get("start", np.nan)
+    if "end" in named or "duration" not in named:
+        return start, named.get("end", np.nan)
+    try:
+        return start, start + named["duration"] * units.seconds(f"1 {columns['duration'] or 's'}")
+    except ValueError as error:
+        raise row.error(str(error)) from None
 
 
 def _json_segments(path: str, text: str, to_keep: bool) -> np.ndarray:
@@ -118,24 +133,15 @@ def _json_segments(path: str, text: str, to_keep: bool) -> np.ndarray:
     return segments.union(times)
 
 
-def _timestamp(table: TextTable, row: Row) -> float:
-    if len(row.cells) == 1 and row.cells[0].upper().endswith("MJD"):
-        import lal
-
-        try:
-            with lal_errors.muted():
-                lal.ParseStringValueAsEPOCH(time := lal.LIGOTimeGPS(), row.cells[0].upper())
-        except RuntimeError:
-            raise row.error("this is not a modified Julian date") from None
-        values = [float(time)]
-    else:
-        values = _only_numbers(table, row)[:: -1 if table.columns == ["nanoseconds", "time"] else 1]
-    seconds, nanoseconds = [*values, 0][:2]
-    if len(values) > 2 or not (GPS[0] < seconds < GPS[1] and 0 <= nanoseconds < 1e9):
-        raise row.error("a timestamp is GPS seconds and optional nanoseconds")
-    if table.columns and table.columns.count("time") != 1:
-        raise row.error("just one column may hold times")
-    return seconds + nanoseconds / 1e9
+def _timestamp(row: Row, values: Sequence[str]) -> str:
+    """The row in one of LAL's spellings. It must be checked here, since LAL's reader crashes on some others."""
+    first = values[0].upper().replace(" ", "")
+    if len(values) == 1 and re.fullmatch(r"[56]\d{4}(\.\d{1,20})?MJD", first):
+        return first
+    seconds, *rest = (text_tables.number(row, value) for value in (first.removesuffix("GPS"), *values[1:]))
+    if len(rest) > 1 or not (GPS[0] < seconds < GPS[1] and 0 <= sum(rest) < 1e9):
+        raise row.error("a timestamp is GPS seconds and optional nanoseconds, or a date such as 52510.356MJD")
+    return f"{seconds + sum(rest) / 1e9:.9f}"
 
 
 def _without_zeros(path: str, freq: np.ndarray, density: np.ndarray) -> np.ndarray:
