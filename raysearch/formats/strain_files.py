@@ -1,14 +1,16 @@
 """Files of strain: frames, GWOSC's text, and the HDF5 of GWOSC, GWpy and PyCBC.
 
-Frames are read by GWpy. Its HDF5 readers load a whole series before they crop it, so those files are sliced with h5py.
+GWpy reads the samples. Its readers of HDF5 and text load all that they are given, so they get a part at a time.
 """
 
 import contextlib
 import functools
 import gzip
+import io
 import itertools
 import math
 import re
+import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -30,6 +32,10 @@ GWOSC_MASKS = {  # each mask of GWOSC's HDF5, and the names of its bits
     "DQMASK": ("quality/simple/DQmask", "quality/simple/DQShortnames"),
     "INJMASK": ("quality/injections/Injmask", "quality/injections/InjShortnames"),
 }
+_ROWS_AT_ONCE = 2**16  # of text
+# The attributes of a series that GWpy is shown, under its own names. It would unpickle a `channel`.
+_TIMING = {"x0": "x0", "dx": "dx", "xunit": "xunit", "start_time": "x0", "delta_t": "dx"}  # GWpy's, and PyCBC's
+_GWOSC_KEY = "strain/Strain"
 _DETECTOR = re.compile(r"(?<![A-Za-z\d])([HLVKG]1|H2)(?![A-Za-z\d])", re.IGNORECASE)
 _TEXT_HEADER = re.compile(r"has (\d+) samples per second.*GPS ([\d.]+) duration ([\d.]+)", re.DOTALL)
 
@@ -59,7 +65,7 @@ class StrainFile:
                 import h5py
 
                 with h5py.File(self.path, "r") as file:
-                    return file[self.key][first:stop]
+                    return _hdf5_part(file[self.key], first, stop).value
             step = PIECE * self.rate
             origins = range(first - first % step, stop, step)
             return np.concatenate([_decoded(self, at)[max(first - at, 0) : stop - at] for at in origins])
@@ -119,24 +125,42 @@ def _hdf5_series(path: str) -> list[StrainFile]:
             return
         attrs = item.attrs
         if "x0" in attrs and "dx" in attrs and attrs.get("xunit", "s") == "s":  # GWpy
-            name = str(attrs.get("channel", attrs.get("name", key)))
-            found.append(_series(path, "hdf5", key, name, attrs["x0"], attrs["dx"], item.size))
+            found.append(_stored_series(path, item, str(attrs.get("channel", attrs.get("name", key)))))
         elif "start_time" in attrs and "delta_t" in attrs:  # PyCBC; a group such as H1 may hold many start times
-            name = re.sub(r"(^|/)(data|[\d.]+)$", "", key)
-            found.append(_series(path, "hdf5", key, name, attrs["start_time"], attrs["delta_t"], item.size))
+            found.append(_stored_series(path, item, re.sub(r"(^|/)(data|[\d.]+)$", "", key)))
 
     with h5py.File(path, "r") as file:
-        if "strain/Strain" in file:
+        if _GWOSC_KEY in file:
             return [_gwosc_series(path, file)]
         file.visititems(visit)
     return found
 
 
+def _stored_series(path: str, dataset: Any, channel: str) -> StrainFile:
+    first = _hdf5_part(dataset, 0, 1)
+    return _series(path, "hdf5", dataset.name[1:], channel, first.t0.value, first.dt.value, dataset.size)
+
+
+def _hdf5_part(dataset: Any, first: int, stop: int) -> Any:
+    """GWpy's `TimeSeries` of some samples, from a file in memory that holds only those. Its `t0` is the dataset's."""
+    import h5py
+    from gwpy.timeseries import TimeSeries
+
+    with h5py.File(io.BytesIO(), "w") as file:
+        part, attrs = file.create_dataset(_GWOSC_KEY, data=dataset[first:stop]), dataset.attrs
+        if "Xstart" not in attrs:
+            part.attrs.update({ours: attrs[name] for name, ours in _TIMING.items() if name in attrs})
+            return TimeSeries.read(file, path=_GWOSC_KEY, format="hdf5")
+        part.attrs.update(Xstart=attrs["Xstart"], Xspacing=attrs["Xspacing"], Xunits="s", Yunits="")
+        file["meta/Detector"] = ""
+        return TimeSeries.read(file, format="hdf5.gwosc")
+
+
 def _gwosc_series(path: str, file: Any) -> StrainFile:
-    strain = file["strain/Strain"]
+    strain = file[_GWOSC_KEY]
     if strain.ndim != 1 or not strain.size:
         raise ValueError(f"the strain has shape {strain.shape}")
-    series = _series(path, "hdf5", "strain/Strain", "", strain.attrs["Xstart"], strain.attrs["Xspacing"], strain.size)
+    series = _stored_series(path, strain, "")
     failed: dict[str, np.ndarray] = {}
     for mask, names in GWOSC_MASKS.values():
         if mask in file:
@@ -180,20 +204,31 @@ def _open_text(path: str) -> Any:
 @functools.lru_cache(2)  # one for each of two detectors that are read in turn
 def _decoded(series: StrainFile, first: int) -> np.ndarray:
     """The piece of a frame or text file that starts at sample `first`."""
+    from gwpy.timeseries import TimeSeries
+
     count = min(PIECE * series.rate, series.size - first)
     if series.format == "frame":
-        from gwpy.timeseries import TimeSeries
-
         start = series.start + first / series.rate
         samples = TimeSeries.read(series.path, series.key, start=start, end=start + count / series.rate, format="gwf")
     else:
-        with _open_text(series.path) as file:
-            rows = (line for line in file if line.strip() and line[0] != "#")
-            last = first + count == series.size  # then read on, to notice rows that the header does not count
-            samples = np.loadtxt(itertools.islice(rows, first, first + count + last), ndmin=1)
+        last = first + count == series.size  # then read on, to notice rows that the header does not count
+        samples = np.concatenate([np.empty(0), *_text_parts(series.path, first, first + count + last)])
     if samples.shape != (count,):
         raise ValueError(f"it does not hold the {series.size:,} samples that its header states, one on each row")
     return np.asarray(samples)
+
+
+def _text_parts(path: str, first: int, stop: int) -> Iterator[np.ndarray]:
+    """Samples `first` to `stop`. GWpy's reader needs a column of times, which GWOSC lacks, so rows get a number."""
+    from gwpy.timeseries import TimeSeries
+
+    with _open_text(path) as file:
+        rows = itertools.islice((line for line in file if line.strip() and line[0] != "#"), first, stop)
+        while text := "".join(map("{}|{}".format, range(_ROWS_AT_ONCE), rows)):
+            with tempfile.NamedTemporaryFile("w", encoding="utf-8") as part:
+                part.write(text)
+                part.flush()
+                yield TimeSeries.read(part.name, format="txt", delimiter="|", ndmin=2).value.copy()
 
 
 def _chosen(path: str, names: Iterable[str], channels: Sequence[str]) -> set[str]:
