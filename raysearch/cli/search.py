@@ -2,17 +2,17 @@
 
 import argparse
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from raysearch.cli import options
 
-_PAIRS = ("sky", "f1dot", "f2dot", "asini", "period", "t_asc")  # written as one word or as two
+# Options whose two parts may be written as one word or as two, and what joins them.
+_PAIRS = {"--sky": ","} | dict.fromkeys(("--f1dot", "--f2dot", "--asini", "--period", "--t-asc"), ":")
 
 
 def register(commands: Any) -> None:
     parser = options.add_command(commands, "search", search)
-    # Before Python 3.14, argparse takes a value such as -1e-9:0 for an option.
-    vars(parser)["_negative_number_matcher"] = re.compile(r"-\.?\d")
     several = options.SEVERAL
 
     data = parser.add_argument_group("the data")
@@ -26,15 +26,13 @@ def register(commands: Any) -> None:
     sought = parser.add_argument_group("the sources sought")
     sought.add_argument("--band", metavar="LOW:HIGH", help="Hz; by default all that the files cover")
     sky = "radians, hh:mm:ss dd:mm:ss, with a unit (229deg), or casa, g347, vela-jr; by default the whole sky"
-    sought.add_argument("--sky", metavar=("RA", "DEC"), nargs="+", help=sky)
-    sought.add_argument("--f1dot", metavar="LOW:HIGH", nargs="+", help="Hz/s; by default -1e-10:0")
-    sought.add_argument("--f2dot", metavar="LOW:HIGH", nargs="+", help="Hz/s²; by default 0:0")
+    sought.add_argument("--sky", metavar="RA DEC", help=sky)
+    sought.add_argument("--f1dot", metavar="LOW:HIGH", help="Hz/s; by default -1e-10:0")
+    sought.add_argument("--f2dot", metavar="LOW:HIGH", help="Hz/s²; by default 0:0")
     sought.add_argument("--age", metavar="YEARS", help="sets the ranges of f1dot and f2dot")
-    sought.add_argument(
-        "--asini", metavar="LOW:HIGH", nargs="+", help="light-seconds, of a circular orbit; needs --sky"
-    )
-    sought.add_argument("--period", metavar="LOW:HIGH", nargs="+", help="of the orbit, in s or with a unit")
-    sought.add_argument("--t-asc", metavar="LOW:HIGH", nargs="+", help="GPS time of an ascending node; by default any")
+    sought.add_argument("--asini", metavar="LOW:HIGH", help="light-seconds, of a circular orbit; needs --sky")
+    sought.add_argument("--period", metavar="LOW:HIGH", help="of the orbit, in s or with a unit")
+    sought.add_argument("--t-asc", metavar="LOW:HIGH", help="GPS time of an ascending node; by default any")
     sought.add_argument("--par", metavar="FILE", help="a known pulsar: one template, or with --band a narrow search")
     sought.add_argument("--width", metavar="HZ", help="of a narrow search round twice the pulsar's spin")
 
@@ -60,7 +58,16 @@ def register(commands: Any) -> None:
 
 def search(arguments: argparse.Namespace) -> None:
     """Search SFTs for continuous waves: ranked candidates, p-values and upper limits."""
-    for key in _PAIRS:
-        if len(words := getattr(arguments, key, [])) == 1:
-            setattr(arguments, key, words[0])
     options.run_job("search_sfts", arguments)
+
+
+def with_pairs_joined(words: Sequence[str]) -> list[str]:
+    """`--f1dot -1e-9 0` as `--f1dot=-1e-9:0`, since argparse takes a word such as -1e-9 for an option."""
+    joined: list[str] = []
+    for word in words:
+        option, has_value, _ = "".join(joined[-1:]).partition("=")
+        if option in _PAIRS and not re.match(r"-[-A-Za-z]", word):
+            joined[-1] += (_PAIRS[option] if has_value else "=") + word
+        else:
+            joined.append(word)
+    return joined
