@@ -36,6 +36,7 @@ from raysearch.search.significance import SIGNIFICANT
 
 TABLES = ("candidates", "upper_limits")
 SQRT_SN = 1e-23
+CHECKS = {"two_f": None, "two_f_search": SQRT_SN}  # each column, and the noise that LAL is given
 SPACING = 0.02  # Hz for each signal of a file, so that few of them meet
 DIRECTED = {"sky": (1.0, 0.4), "f1dot": (-1.01e-11, -0.99e-11)}
 
@@ -87,10 +88,10 @@ def short_ephemeris(body: str, folder: Path) -> Path:
 
 
 def lals_two_f(pattern: str, found: Table, epoch: float, sqrt_sn: float | None) -> np.ndarray:
-    """Of each candidate; with no `sqrt_sn`, LAL estimates the noise."""
+    """Of each candidate; with 32 Dirichlet terms in noise of `sqrt_sn`, or else with LAL's defaults."""
     options = lalpulsar.FstatOptionalArgs(lalpulsar.FstatOptionalArgsDefaults)
-    options.FstatMethod, options.Dterms = lalpulsar.FMETHOD_DEMOD_GENERIC, 32
     if sqrt_sn:
+        options.FstatMethod, options.Dterms = lalpulsar.FMETHOD_DEMOD_GENERIC, 32
         floor = lalpulsar.MultiNoiseFloor()
         floor.length, floor.sqrtSn[:2] = 2, sqrt_sn
         options.assumeSqrtSX = floor
@@ -149,9 +150,9 @@ def run(name: str, trial: Trial, data: Path, work: Path) -> None:
             row = matching_row(case, signal, found)
             recovered.append(row is not None and found["statistic"][row] > stated["loudest"][0])
             errors += [abs(found["freq"][row] - signal["freq"]) / found["freq_error"][row]] if recovered[-1] else []
-        if (significant := found["p_value"] < SIGNIFICANT).any() and not trial.files:  # LAL's 2F assumes no taper
+        if (significant := found["p_value"] < SIGNIFICANT).any():
             loud = {key: column[significant] for key, column in found.items()}
-            ratios.append([lals_two_f(pattern, loud, case.start, noise) / loud["two_f"] for noise in (None, SQRT_SN)])
+            ratios.append([lals_two_f(pattern, loud, case.start, noise) / loud[key] for key, noise in CHECKS.items()])
 
     rate = stats.binomtest(sum(recovered), len(recovered)).proportion_ci()
     print(
@@ -159,9 +160,9 @@ def run(name: str, trial: Trial, data: Path, work: Path) -> None:
         f"{facts['confidence']:.0%} from {stated['injections'][0]} injections; recovered {sum(recovered)} of "
         f"{len(recovered)} ({rate.low:.1%} to {rate.high:.1%}); {np.mean(np.less(errors, 1)):.1%} within freq_error"
     )
-    for noise, ratio in zip(("estimated", "known"), np.concatenate(ratios, 1) if ratios else (), strict=False):
+    for key, ratio in zip(CHECKS, np.concatenate(ratios, 1) if ratios else (), strict=False):
         print(
-            f"  LAL's 2F with {noise} noise over that of {len(ratio)} significant candidates: {ratio.mean():.3f} ± "
+            f"  LAL's 2F over the {key} of {len(ratio)} significant candidates: {ratio.mean():.3f} ± "
             f"{ratio.std():.3f}; {np.mean(np.abs(ratio - 1) < 0.05):.1%} within 5 %"
         )
     print(f"  {time.process_time() - began:.0f} CPU-s, without making the files", flush=True)

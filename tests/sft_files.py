@@ -105,7 +105,7 @@ class Files:
     def lals_two_f(self, candidate, sqrt_sn=1e-23):
         """LAL's 2F at the parameters of a row of candidates.parquet.
 
-        By default LAL reads low: the signal raises its noise estimate, and its 8 Dirichlet terms lose up to 2.5 %.
+        It has the true noise and 32 Dirichlet terms; without `sqrt_sn`, its defaults, which read low.
         """
         import lal
         import lalpulsar
@@ -114,9 +114,10 @@ class Files:
         times.minStartTime, times.maxStartTime = (
             lal.LIGOTimeGPS(candidate[f"stretch_{end}"]) for end in ("start", "end")
         )
-        floor.length, floor.sqrtSn[:2] = 2, sqrt_sn
         options = lalpulsar.FstatOptionalArgs(lalpulsar.FstatOptionalArgsDefaults)
-        options.FstatMethod, options.Dterms, options.assumeSqrtSX = lalpulsar.FMETHOD_DEMOD_GENERIC, 32, floor
+        if sqrt_sn:
+            floor.length, floor.sqrtSn[:2] = 2, sqrt_sn
+            options.FstatMethod, options.Dterms, options.assumeSqrtSX = lalpulsar.FMETHOD_DEMOD_GENERIC, 32, floor
         catalogue, band = lalpulsar.SFTdataFind(self.pattern, times), candidate["freq"] + np.array([-0.02, 0.02])
         data = lalpulsar.CreateFstatInput(catalogue, *band, 0, geometry.ephemeris(), options)
         point, results = lalpulsar.PulsarDopplerParams(), lalpulsar.FstatResults()

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.fft
 from scipy.signal import CZT
 
+from raysearch import streams
 from raysearch.cw import noise, series
 from raysearch.cw.case import Case
 from raysearch.cw.observation import Interval
@@ -19,6 +20,7 @@ LEAKAGE_BINS = 32  # of an SFT, kept on either side; they hold all but 0.3 % of 
 NOISE_BINS = 512  # read on either side to estimate the noise, where the files have them
 MAX_MARGIN = 2.0  # Hz; the limit of both for very short SFTs, since the floor is not smooth over more
 LEAST_COVER = 0.05  # where the squared windows add up to less there is a gap, since undoing them would magnify errors
+DEAF = 1e6  # times the noise power that a bin of zeros is taken to have, so that no signal counts as seen there
 UNIT = 1e-23  # of strain; squares of less underflow in float32
 
 
@@ -182,10 +184,16 @@ def _read(
     sfts, freq = sfts.only(present), np.array(bins) / sfts.duration
     expected = np.ones(len(bins)) if known is None else np.interp(freq, *known.T) / known[:, 1].min()
     values = values[present] * (1 / (UNIT * expected))
-    level, shape = floor.estimate(values, sfts.starts, sfts.duration, sfts.taper, signal_band)
+    filled = values.any(0)
+    level, shape = floor.estimate(values[:, filled], sfts.starts, sfts.duration, sfts.taper, signal_band)
+    shape = np.interp(freq, freq[filled], shape)
     values *= np.outer(np.sqrt(2 / level), shape**-0.5)
     shape = shape * expected**2
     typical = np.median(np.interp(np.linspace(low, high, 101), freq, shape))
+    if not filled.all():  # they get noise, like frequencies that the files lack
+        rng = streams.generator(0, f"zeroed bins of {sfts.detector}", bins.start, int(sfts.starts[0]))
+        values[:, ~filled] = rng.standard_normal((len(values), 2 * np.count_nonzero(~filled))).view(complex)
+        shape[~filled] *= DEAF
     return _Spectra(sfts, bins, values, 2 * level / sfts.trust * typical / sfts.duration, shape / typical)
 
 

@@ -33,7 +33,9 @@ class SftSet:
     files: tuple[SftFile, ...]
     trust: np.ndarray  # [sft] the share of its inverse noise power that counts as sensitivity; see screening
     holes: tuple[tuple[range, np.ndarray], ...] = ()  # bins, and the starts of the SFTs that are unusable there
+    zeroed: tuple[tuple[float, float], ...] = ()  # Hz, (low, high): runs of bins that are zero in every SFT
     left_out: tuple[LeftOut, ...] = ()
+    from_strain: bool = False  # whether the files are our own, and temporary
 
     @property
     def band(self) -> tuple[float, float]:
@@ -160,7 +162,7 @@ def _taper_seen(files: list[SftFile], likely: float | None) -> float:
     for file in files[_spread(len(files))]:
         middle = len(file.bins) // 2
         values = file.load(file.bins[max(0, middle - 2048) : middle + 2048], _spread(len(file.starts)))
-        if (steps := np.cos(np.diff(np.angle(values[values.any(1)])))).size:
+        if (steps := np.cos(np.diff(np.angle(values[values.any(1)][:, values.any(0)])))).size:
             correlations += steps.mean(1).tolist()
             pairs += steps.size
     if pairs < 100:  # too few to tell the two apart

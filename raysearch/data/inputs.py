@@ -28,7 +28,7 @@ def open_sfts(settings: DataSettings, scratch: Path) -> list[SftSet]:
 
     sets = []
     for data in dataset.assemble(files, settings.band, settings.taper):
-        data = replace(data, left_out=tuple(lost.pop(data.detector, ())))
+        data = replace(data, left_out=tuple(lost.pop(data.detector, ())), from_strain=data.detector in strains)
         data = data.without(~_is_listed(data, listed.get(data.detector), stamps.get(data.detector)), Reason.NOT_LISTED)
         sets.append(dataset.without_overlaps(data))
     # A detector that has nothing left hands its record to another, so that it is still reported.

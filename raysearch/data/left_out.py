@@ -11,6 +11,7 @@ class Reason(StrEnum):
     QUALITY_FLAGS = "quality_flags"
     NO_STRAIN = "no_strain"
     ZEROS = "zeros"
+    ZEROED_BINS = "zeroed_bins"
     QUIET = "quiet"
     LOUD = "loud"
 
@@ -21,6 +22,7 @@ _EXPLANATIONS = {
     Reason.QUALITY_FLAGS: "failing a category 1 quality flag",
     Reason.NO_STRAIN: "missing, filled with zeros, or in pieces too short to transform",
     Reason.ZEROS: "only zeros",
+    Reason.ZEROED_BINS: "zero in every SFT, and vetoed like a listed line",
     Reason.QUIET: "far quieter than the rest, as after a dropout or gating",
     Reason.LOUD: "far louder than the rest",
 }
@@ -32,13 +34,16 @@ class LeftOut:
 
     detector: str
     reason: Reason
-    count: int  # of SFTs; 0 for strain
+    count: int  # of SFTs, or of zeroed bins; 0 for strain
     seconds: float
     first_gps: float
     band: tuple[float, float] | None = None  # Hz between which it happens, if not in the whole band
 
     def describe(self) -> str:
-        amount = f"{self.count:,} SFT{'s' * (self.count > 1)}" if self.count else f"{self.seconds:,.0f} s of strain"
+        counted = "frequency bin" if self.reason == Reason.ZEROED_BINS else "SFT"
+        amount = (
+            f"{self.count:,} {counted}{'s' * (self.count > 1)}" if self.count else f"{self.seconds:,.0f} s of strain"
+        )
         where = f" in parts of {self.band[0]:.6g} to {self.band[1]:.6g} Hz" if self.band else ""
         return (
             f"Left out {amount} of {self.detector}{where}: {_EXPLANATIONS[self.reason]} "

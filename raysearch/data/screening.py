@@ -17,7 +17,7 @@ from raysearch.data import floor
 from raysearch.data.dataset import SftSet
 from raysearch.data.left_out import LeftOut, Reason
 from raysearch.errors import InputError
-from raysearch.formats import sfts
+from raysearch.formats import segments, sfts
 
 BULK_FROM = 0.12  # the quantile of the levels at which the bulk starts: just above the tenth that may be dropouts
 QUIET = 1 / 3  # of that level; an SFT gated down to this keeps 58 % of the signal-to-noise ratio it is credited with
@@ -34,11 +34,12 @@ def screened(data: SftSet, low: float, high: float) -> SftSet:
     count = int(np.clip(len(bins) // SUB_BAND, 1, min(MAX_SUB_BANDS, 1 + 4 * _VALUES_AT_ONCE // len(data.starts))))
     edges = np.linspace(bins.start, bins.stop, count + 1).round().astype(int).tolist()
     sub_bands = list(itertools.starmap(range, itertools.pairwise(edges)))
-    levels, means = _levels(data, sub_bands)
+    (levels, means), filled = _levels(data, sub_bands)
     for part in itertools.compress(sub_bands, ~means.any(1)):
         lowest, highest = part.start / data.duration, part.stop / data.duration
         raise InputError(f"the {data.detector} SFTs hold only zeros from {lowest:.6g} to {highest:.6g} Hz")
-    judged = [_judge(data, *each) for each in zip(levels, means, map(len, sub_bands), strict=True)]
+    sizes = np.add.reduceat(filled, np.subtract(edges[:-1], bins.start), dtype=int).tolist()
+    judged = [_judge(data, *each) for each in zip(levels, means, sizes, strict=True)]
     quiet, loud, relative = map(np.array, zip(*judged, strict=True))  # each [sub-band, sft]
 
     zeros, faulty = ~means.any(0), quiet.mean(0) > 0.5
@@ -46,7 +47,7 @@ def screened(data: SftSet, low: float, high: float) -> SftSet:
     result = replace(data, trust=np.median(relative, 0).clip(QUIET, 1))
     for reason, rows in whole.items():
         result = result.without(np.isin(result.starts, data.starts[rows]), reason)
-    return _with_holes(result, data.starts, quiet & ~faulty, sub_bands)
+    return _with_zeroed(_with_holes(result, data.starts, quiet & ~faulty, sub_bands), bins, ~filled)
 
 
 def _validate(data: SftSet, bins: range) -> None:
@@ -57,17 +58,20 @@ def _validate(data: SftSet, bins: range) -> None:
             bar.update()
 
 
-def _levels(data: SftSet, sub_bands: list[range]) -> np.ndarray:
-    """[(noise level, mean power), sub-band, sft], from one pass over the data."""
+def _levels(data: SftSet, sub_bands: list[range]) -> tuple[np.ndarray, np.ndarray]:
+    """[(noise level, mean power), sub-band, sft], and which bins are not always zero, from one pass over the data."""
     bins = range(sub_bands[0].start, sub_bands[-1].stop)
-    found = np.empty((2, len(sub_bands), len(data.starts)))
+    found, filled = np.zeros((2, len(sub_bands), len(data.starts))), np.zeros(len(bins), bool)
     step = max(1, _VALUES_AT_ONCE // len(bins))
     for rows in (slice(first, first + step) for first in range(0, len(data.starts), step)):
         values = data.only(rows).load(bins)
+        filled |= values.any(0)
         for index, part in enumerate(sub_bands):
-            own = values[:, part.start - bins.start : part.stop - bins.start].astype(complex)
-            found[:, index, rows] = floor.median_level(floor.leak_free_power(own, data.taper)), floor.power(own).mean(1)
-    return found
+            own = values[:, part.start - bins.start : part.stop - bins.start]
+            if (own := own[:, own.any(0)].astype(complex)).size:
+                level = floor.median_level(floor.leak_free_power(own, data.taper))
+                found[:, index, rows] = level, floor.power(own).mean(1)
+    return found, filled
 
 
 def _judge(data: SftSet, levels: np.ndarray, means: np.ndarray, bins: int) -> tuple[np.ndarray, ...]:
@@ -103,3 +107,13 @@ def _with_holes(data: SftSet, starts: np.ndarray, quiet: np.ndarray, sub_bands: 
     times, band = starts[quiet.any(0)], (holes[0][0].start / data.duration, holes[-1][0].stop / data.duration)
     record = LeftOut(data.detector, Reason.QUIET, len(times), len(times) * data.duration, float(times[0]), band)
     return replace(data, holes=holes, left_out=(*data.left_out, record))
+
+
+def _with_zeroed(data: SftSet, bins: range, zero: np.ndarray) -> SftSet:
+    """Note which of the `bins` are `zero` in every SFT, as after lines have been cut out."""
+    if not zero.any():
+        return data
+    runs = ((bins.start + segments.true_runs(zero) - 0.5) / data.duration).tolist()
+    band = runs[0][0], runs[-1][1]
+    record = LeftOut(data.detector, Reason.ZEROED_BINS, int(zero.sum()), 0.0, float(data.starts[0]), band)
+    return replace(data, zeroed=tuple(map(tuple, runs)), left_out=(*data.left_out, record))

@@ -75,6 +75,7 @@ class Findings:
     data_time: np.ndarray  # [stretch] noise-weighted seconds, summed over detectors
     seconds: dict[str, float]  # of CPU time, by stage
     stages: Table | None = None  # `stage`, its `survivors`, and the share `injections_lost` there
+    by_lal: np.ndarray | None = None  # [sighting, 1 + detector]: LAL's 2F of all and of each; NaN where it has none
 
     @property
     def leaders(self) -> np.ndarray:

@@ -24,6 +24,15 @@ def screened(sft_sets: Sequence[SftSet], low: float, high: float) -> list[SftSet
     return [screening.screened(own, low - conversion.margin(own), high + conversion.margin(own)) for own in sft_sets]
 
 
+def with_zeroed_bins(lines: Table | None, sft_sets: Sequence[SftSet]) -> Table | None:
+    """The listed lines, and one for each run of bins that are zero in every SFT of a detector."""
+    runs = [(*run, f"zeros in {each.detector}") for each in sft_sets for run in each.zeroed]
+    if not runs:
+        return lines
+    zeroed = dict(zip(("low", "high", "cause"), map(np.array, zip(*runs, strict=True)), strict=True))
+    return zeroed if lines is None else join_tables([lines, zeroed])
+
+
 def _spectrum(path: str, band: tuple[float, float]) -> np.ndarray:
     points = lists.read_spectrum(path)
     if not points[0, 0] <= band[0] <= band[1] <= points[-1, 0]:

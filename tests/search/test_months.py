@@ -45,7 +45,9 @@ def test_weeks_of_data_give_sources_that_no_12_days_show_though_they_cross_a_lin
     assert "a line in H1" in out.read_table("vetoed.parquet")["reason"][0]
     files.edit(lambda *_: unspoiled)
     assert 80 < files.lals_two_f(weak) < 200
-    assert [weak.two_f, loud.two_f] == pytest.approx([files.lals_two_f(each) for each in (weak, loud)], rel=0.15)
+    assert [weak.two_f_search, loud.two_f_search] == pytest.approx(
+        [files.lals_two_f(each) for each in (weak, loud)], rel=0.15
+    )
 
 
 def test_a_binary_is_found_in_long_sfts_and_lal_confirms_it(files):
@@ -57,7 +59,7 @@ def test_a_binary_is_found_in_long_sfts_and_lal_confirms_it(files):
     assert (found["freq"], found["period"]) == pytest.approx((50.03, 68023.92), abs=1e-6)
     assert found["asini"] == pytest.approx(1.5, abs=1e-3)
     assert found["t_asc"] == pytest.approx(START + 200_000, abs=10)
-    assert found["two_f"] > 150
+    assert found["two_f_search"] > 150
     assert out.read_json("search.json")["ranges"]["asini"] == [1.44, 1.6]
 
 

@@ -23,7 +23,7 @@ def significant(table):
 
 
 def test_the_command_finds_a_signal_that_pyfstat_confirms_and_resumes(files, tmp_path, monkeypatch, capsys):
-    signal = files.signal(h0=1.3e-24)
+    signal = files.signal(h0=2e-24)  # so loud that it raises LAL's estimate of the noise
     times = np.arange(0, 150000, 1800), np.append(np.arange(900, 60000, 1800), np.arange(90001, 150000, 1800))
     files.make(signal, times=times, sqrtSX="1e-23,1.5e-23", fmin=49.95, Band=0.2)
     monkeypatch.chdir(tmp_path)
@@ -46,8 +46,8 @@ def test_the_command_finds_a_signal_that_pyfstat_confirms_and_resumes(files, tmp
     (tmp_path / "data").symlink_to(files.folder)
     names = {}
     exec(documented("docs/search.md", "python")[0], names)
-    assert names["two_f"] == pytest.approx(found["two_f"][0], rel=0.08)
-    assert files.lals_two_f(names["best"], (1e-23, 1.5e-23)) == pytest.approx(found["two_f"][0], rel=0.02)
+    assert names["two_f"] == pytest.approx(found["two_f"][0], rel=0.05)
+    assert files.lals_two_f(names["best"], (1e-23, 1.5e-23)) == pytest.approx(found["two_f_search"][0], rel=0.02)
 
     shards = sorted(Path("results/shards/noise").iterdir())
     kept = shards[0].stat().st_mtime_ns

@@ -2,13 +2,15 @@
 
 import html
 
+import lalpulsar
 import numpy as np
 import pandas as pd
 import pytest
 from sft_files import START, Files
 
 from raysearch import streams
-from raysearch.cli.main import main
+from raysearch.cli.main import build_parser, main
+from raysearch.cli.search import with_pairs_joined
 from raysearch.cw.constants import DAY
 from raysearch.formats import sfts
 
@@ -59,12 +61,28 @@ def test_a_search_states_its_ranges_what_it_left_out_and_what_lines_veto(files, 
     assert facts["ranges"] == {"freq": [50, 50.1], "f1dot": [-2e-10, 0], "f2dot": [0, 0], "sky": "all"}
     assert facts["vetoed_share"] == pytest.approx(0.2, abs=0.03)
     assert [(each["detector"], each["reason"], each["count"]) for each in facts["left_out"]] == [("L1", "quiet", 1)]
+    kept = lalpulsar.ReadTimestampsFile(f"{out.location}/timestamps-L1.txt").data
+    assert [float(each) - START for each in kept] == [1800 * row for row in range(48) if row != 20]
     for text in (capsys.readouterr().out, html.unescape(out.read_bytes("report.html").decode())):
         assert "50 to 50.1 Hz; f1dot -2e-10 to 0 Hz/s; f2dot 0 Hz/s²; the whole sky" in text
         assert "holds only inside these ranges" in text
         assert f"{100 * facts['vetoed_share']:.3g} % of the band" in text
         assert "Left out 1 SFT of L1" in text
         assert "50 to 50.1 Hz: no limit: injections is 0" in text
+
+
+def test_bins_that_are_zero_in_every_sft_are_reported_and_have_no_limit(files, capsys):
+    """They are most of the files' band, so they would pass for the noise floor."""
+    files.make(files.signal(**SKY))
+    for name in ("H1", "L1"):
+        files.edit(lambda values, file: values * (np.abs(np.array(file.bins) / 1800 - 50.02) < 0.0401), name)
+    out = files.command(*DIRECTED, "--set", "band_width=0.025", "injections=96")
+    assert significant(out).two_f_search.tolist() == pytest.approx([270], rel=0.25)
+    limits = table(out, "upper_limits")
+    assert limits.excluded.tolist() == pytest.approx([0, 0, 0.5, 1], abs=0.03)  # with a Doppler shift of -2.7 mHz
+    assert limits.sqrt_sn.tolist() == pytest.approx([1e-23] * 4, rel=0.05, abs=0)
+    assert 16 < limits.depth[0] < 26
+    assert "Left out 395 frequency bins of H1" in capsys.readouterr().out
 
 
 def test_a_band_without_a_limit_says_why_and_the_others_give_a_stars_numbers(files, capsys):
@@ -88,7 +106,8 @@ def test_two_sources_in_one_window_are_both_listed_and_lal_confirms_them(files):
     assert (np.abs(found.freq - [50.03, 50.0308]) < found.freq_error).all()
     assert found.caution.tolist() == ["", ""]
     for _, candidate in found.iterrows():
-        assert files.lals_two_f(candidate) == pytest.approx(candidate.two_f, rel=0.05)
+        assert files.lals_two_f(candidate, None) == pytest.approx(candidate.two_f, rel=0.02)
+        assert files.lals_two_f(candidate) == pytest.approx(candidate.two_f_search, rel=0.05)
 
 
 def test_with_stretches_the_statistic_is_the_sum_of_what_lal_finds_in_each(files):
@@ -97,11 +116,12 @@ def test_with_stretches_the_statistic_is_the_sum_of_what_lal_finds_in_each(files
     out = files.command("--band", "50.02:50.04", "--set", "stretch=1 day")
     (best,) = significant(out).itertuples()
     sightings = table(out, "sightings").query("candidate == 0")
-    assert (best.stretches, best.two_f) == (3, sightings.two_f.max())
+    assert (best.stretches, best.two_f_search) == (3, sightings.two_f_search.max())
     assert sorted(sightings.stretch_start - START) == pytest.approx([0, 2 * DAY, 5 * DAY])
-    assert sightings.two_f.sum() == pytest.approx(best.statistic, rel=0.05)
+    assert sightings.two_f_search.sum() == pytest.approx(best.statistic, rel=0.05)
     for _, sighting in sightings.iterrows():
-        assert files.lals_two_f(sighting) == pytest.approx(sighting.two_f, rel=0.05)
+        assert files.lals_two_f(sighting, None) == pytest.approx(sighting.two_f, rel=0.02)
+        assert files.lals_two_f(sighting) == pytest.approx(sighting.two_f_search, rel=0.05)
 
 
 @pytest.mark.parametrize(("amplitude", "walks"), [(1e-24, (2, 2)), (4e-25, (6, 7))], ids=["shared", "each its own"])
@@ -143,6 +163,12 @@ def test_a_stretch_whose_sfts_are_all_left_out_is_not_searched(files):
     facts = files.command(*DIRECTED, "--set", "stretch=1 day").read_json("search.json")
     assert facts["stretches"] == [[START, START + DAY]]
     assert [(each["reason"], each["count"]) for each in facts["left_out"]] == [("zeros", 2)] * 2
+
+
+def test_a_pair_may_be_one_word_or_two_and_negative():
+    words = "search --f1dot -1e-9 0 --sky 1.0 -.9 --f2dot -1e-20:0 --period=60 --out -".split()  # noqa: SIM905
+    parsed = build_parser().parse_args(with_pairs_joined(words))
+    assert (parsed.f1dot, parsed.sky, parsed.f2dot, parsed.period) == ("-1e-9:0", "1.0,-.9", "-1e-20:0", "60")
 
 
 def test_the_help_shows_the_main_settings(capsys):

@@ -15,6 +15,7 @@ WIDTH = 7.4  # inches
 MOST_POINTS = 5000  # the loudest; more would hide each other and swell the PDF files
 GUIDE_BINS = 3  # between a track and the lines drawn on either side, which so leave its own bins clear
 _POLARISATIONS = {"h0_linear": "linear polarisation", "h0": "all orientations", "h0_circular": "circular polarisation"}
+_PARAMETERS = {"f1dot": r"Frequency derivative $\dot f$ (Hz/s)", "asini": r"$a \sin i$ (light-seconds)"}
 _ENERGY_LIMITS = {"h0_age": "age limit", "h0_spin_down": "spin-down limit at the fastest spin-down searched"}
 
 
@@ -45,13 +46,13 @@ def on_the_sky(findings: Findings) -> Any:
     return figure
 
 
-def against_spin_down(findings: Findings) -> Any:
+def parameter_against_frequency(findings: Findings, key: str) -> Any:
     figure, axes = report.figure(WIDTH, 3.6)
     found = _quietest_first(findings)
-    for edge in findings.coverage.ranges["f1dot"]:
+    for edge in findings.coverage.ranges[key]:
         axes.axhline(edge, color="grey", linewidth=0.6, zorder=0)
-    _scatter(axes, found.freq, found.estimates["f1dot"], found, findings)
-    axes.set_ylabel(r"Frequency derivative $\dot f$ (Hz/s)")
+    _scatter(axes, found.freq, found.estimates[key], found, findings)
+    axes.set_ylabel(_PARAMETERS[key])
     _frequency_axis(axes, findings)
     return figure
 
@@ -133,7 +134,8 @@ def _scatter(axes: Any, x: np.ndarray, y: np.ndarray, found: Candidates, finding
 
 
 def _statistic_name(findings: Findings) -> str:
-    return "The model's statistic" if findings.coverage.settings.run else r"$2\mathcal{F}$"
+    summed = ", summed over the stretches" * (len(findings.coverage.stretches) > 1)
+    return "The model's statistic" if findings.coverage.settings.run else r"$2\mathcal{F}$" + summed
 
 
 def _frequency_axis(axes: Any, findings: Findings) -> None:

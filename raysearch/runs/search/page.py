@@ -45,8 +45,10 @@ def _candidates(findings: Findings, published: Published) -> list[Section]:
     if not len(findings.leaders):
         return sections
     if findings.sightings.has_tracks:
-        sky = [] if findings.coverage.sky else [Section("Sky", figures=[figures.on_the_sky(findings)])]
-        sections += [*sky, Section("Spin-down", figures=[figures.against_spin_down(findings)])]
+        sections += [] if findings.coverage.sky else [Section("Sky", figures=[figures.on_the_sky(findings)])]
+        for title, key in (("Spin-down", "f1dot"), ("Orbit", "asini")):
+            if len(set(findings.coverage.ranges.get(key, ()))) > 1:
+                sections.append(Section(title, figures=[figures.parameter_against_frequency(findings, key)]))
     text = (
         "The power of each segment round the loudest candidates, averaged over detectors. A candidate's track runs "
         "midway between the dashed lines. A signal near the threshold is too weak to see in single segments."

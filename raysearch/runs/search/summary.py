@@ -16,8 +16,12 @@ from raysearch.units import duration_text
 _FORMATS = {
     "freq": ".7f",
     "f1dot": ".3e",
+    "f2dot": ".3e",
     "alpha": ".4f",
     "delta": ".4f",
+    "asini": ".5f",
+    "period": ".4f",
+    "t_asc": ".1f",
     "statistic": ".1f",
     "p_value": ".2g",
     "stretches": "d",
@@ -109,8 +113,8 @@ def shown(table: Table, count: int) -> dict[str, list[str]]:
 
 
 def _readable(table: Table, count: int) -> Table:
-    """A column of NaN or of empty texts is left out."""
-    columns = {key: table[key][:count] for key in _FORMATS if key in table}
+    """A column of NaN or of empty texts is left out, and so is an f2dot that is always zero."""
+    columns = {key: table[key][:count] for key in _FORMATS if key in table and (key != "f2dot" or table[key].any())}
     blank = {key for key, column in columns.items() if len(column) and all(v != v or v == "" for v in column.tolist())}
     return {key: column for key, column in columns.items() if key not in blank}
 

@@ -33,6 +33,9 @@ def write(out: Folder, findings: Findings) -> Published:
     out.write_table("vetoed.parquet", vetoed, metadata)
     out.write_table("sightings.parquet", _rows(numbered, numbered["candidate"] >= 0), metadata)
     out.write_table("upper_limits.parquet", findings.limits, of_limits)
+    for data in (each for each in findings.coverage.sft_sets if each.left_out and not each.from_strain):
+        starts = "".join(f"{start:.6f}".rstrip("0").rstrip(".") + "\n" for start in data.starts.tolist())
+        out.write_bytes(f"timestamps-{data.detector}.txt", starts.encode())
     out.write_table("candidates.parquet", ranked, metadata)
     return Published(ranked, vetoed)
 
@@ -49,7 +52,7 @@ def _columns(findings: Findings) -> Table:
     table |= {"freq": seen.freq, **seen.estimates, "statistic": seen.statistic}
     table |= findings.background.p_values(seen.statistic)
     if seen.two_f is not None:
-        table |= {"two_f": seen.two_f} | {f"two_f_{name}": column for name, column in seen.two_f_alone.items()}
+        table |= _two_f(findings)
     starts, spans = np.array([(case.start, case.span) for case in coverage.stretches])[seen.stretch].T
     return table | {
         "freq_error": seen.freq_error,
@@ -60,6 +63,16 @@ def _columns(findings: Findings) -> Table:
         "stretch_end": starts + spans,
         "members": seen.members,
     }
+
+
+def _two_f(findings: Findings) -> Table:
+    """LAL's wherever it has given one, so that it is what a user's own check finds."""
+    seen, names = findings.sightings, [each.detector for each in findings.coverage.sft_sets]
+    own = np.column_stack([seen.two_f, *(seen.two_f_alone[name] for name in names)])
+    by_lal = np.full(own.shape, np.nan) if findings.by_lal is None else findings.by_lal
+    stated = np.where(np.isnan(by_lal), own, by_lal).T
+    columns = dict(zip(["two_f", *(f"two_f_{name}" for name in names)], stated, strict=True))
+    return columns | {"two_f_search": own[:, 0], "by_lal": ~np.isnan(by_lal[:, 0])}
 
 
 def _metadata(findings: Findings) -> dict[str, str]:

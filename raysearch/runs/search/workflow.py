@@ -18,7 +18,7 @@ from raysearch.runs import trained
 from raysearch.runs.engine import Engine
 from raysearch.runs.search import page, pulsar, summary, tables
 from raysearch.runs.search.models import TrainedModel
-from raysearch.search import known_pulsar, layout
+from raysearch.search import confirmation, known_pulsar, layout
 from raysearch.search.findings import Coverage, Findings, Forecast
 from raysearch.search.semicoherent import job, study, worker
 from raysearch.search.settings import SearchSettings
@@ -78,10 +78,10 @@ def prepare(settings: SearchSettings, scratch: Path) -> tuple[job.PlannedJob | w
 def run(planned: job.PlannedJob | window_job.WindowJob, engine: Engine, store: parallel.Shards) -> Findings:
     if isinstance(planned, job.PlannedJob):
         with engine.pool(functools.partial(worker.RegionWorker, planned), False) as pool:
-            return study.PlannedSearch(planned, pool, store).run()
+            return confirmation.by_lal(study.PlannedSearch(planned, pool, store).run(), pool)
     gpu = isinstance(planned.model, TrainedModel) and planned.model.settings.model.wants_gpu
     with engine.pool(functools.partial(WindowSearcher, planned), gpu) as pool:
-        return WindowStudy(planned, pool, store).run()
+        return confirmation.by_lal(WindowStudy(planned, pool, store).run(), pool)
 
 
 def describe(folder: Folder) -> str:

@@ -50,6 +50,7 @@ def planned(settings: SearchSettings, sft_sets: Sequence[SftSet], other_budgets:
     band = layout.covered_band(sft_sets, [case], settings.band)
     lines, spectra = preparation.read_lists(settings, band)
     sft_sets = preparation.screened(sft_sets, *layout.seen_between(case, band, start))
+    lines = preparation.with_zeroed_bins(lines, sft_sets)
     case = layout.case_between(sft_sets, start, layout.time_range(sft_sets)[1], settings.prior).replace(freq=band)
     case = case.replace(weights=[_times_with_data(each, case.start, case.span) for each in sft_sets])
 

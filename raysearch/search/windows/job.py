@@ -63,4 +63,5 @@ def planned(settings: SearchSettings, sft_sets: Sequence[SftSet], model: Model, 
     cells = [SubBand.of(stretch.replace(freq=part), epoch) for part in itertools.pairwise(edges)]
     low, high = (edge / case.segment_duration for edge in (cells[0].padded.start, cells[-1].padded.stop))
     sft_sets = preparation.screened(sft_sets, low, high)
+    lines = preparation.with_zeroed_bins(lines, sft_sets)
     return WindowJob(settings, sft_sets, band, [cells[-1].case], epoch, lines, spectra, cells, model)
