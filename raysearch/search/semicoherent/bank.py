@@ -21,6 +21,7 @@ OUTLINE_MARGIN = 0.35  # steps; just enough for the tracks nearest to a cell's e
 TREE_SCATTER = 0.3  # radians on each axis by which noise, and the tree's own rounding, move a peak
 NEIGHBOUR_SCATTER = 0.25  # and the phase from one segment to the next
 NEIGHBOUR_CODEWORDS = (96, 768)  # for many survivors, and then for the best of them
+NEIGHBOUR_CODEWORDS_OF_ORBIT = (40, 200)  # its errors lie in two or three dimensions
 FEWEST_NEIGHBOURS = 3
 STRAY = 0.45  # the deviation of the logarithm of a factor on the errors: noise leaves them a long tail
 
@@ -61,7 +62,8 @@ class CellBank:
         errors = codebooks.scattered(errors, seen_by + self.prior_metric, TREE_SCATTER, self._rng)
         self.neighbours: list[Neighbours] = []
         adjacent = np.diff(self.live, prepend=-2) == 1
-        for index, codewords in enumerate(NEIGHBOUR_CODEWORDS if adjacent.sum() >= FEWEST_NEIGHBOURS else ()):
+        sizes = NEIGHBOUR_CODEWORDS_OF_ORBIT if self.basis.orbit else NEIGHBOUR_CODEWORDS
+        for index, codewords in enumerate(sizes if adjacent.sum() >= FEWEST_NEIGHBOURS else ()):
             found, errors = self._neighbours(with_strays(errors, self._rng) if index else errors, adjacent, codewords)
             self.neighbours.append(found)
         self.errors = errors  # with which candidates reach the ladder

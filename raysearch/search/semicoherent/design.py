@@ -17,6 +17,7 @@ COHERENCE_GROWTH = 2.5  # a rung; the errors grow by up to its square, which a f
 BROAD_PEAKS = 30 * DAY
 SOURCE_SPACING = 2e-3  # Hz for each finalist, at the most
 FIRST_RUNG = 3  # segments; the products of neighbours have already fixed the phase over so many
+FIRST_RUNG_OF_ORBIT = 8  # an error in an orbit repeats instead of growing, so few codewords still cover it
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class CellDesign:
     @property
     def rungs(self) -> list[int]:
         """The blocks that each rung of the ladder joins coherently."""
-        return rungs_between(self.blocks, round(self.stretch / self.block))
+        return rungs_between(self.space, self.blocks, round(self.stretch / self.block))
 
     @property
     def wanders(self) -> bool:
@@ -82,15 +83,22 @@ class CellDesign:
         """The numbers of the stretches that hold data."""
         return np.flatnonzero(self.timeline.stretches(self.rungs[-1]).share)
 
+    def shared_drift(self, freq: float) -> np.ndarray | None:
+        """[block, detector] Hz/s: what the orbit does to all sources near `freq` alike. None for stars alone."""
+        if not (orbit := (basis := self.timeline.basis).orbit):
+            return None
+        minus_sine = self.timeline.phase[..., basis.spins]
+        return -freq * self.space.shared_orbit[0] * (math.tau / orbit[0]) ** 2 * minus_sine
+
     @property
     def edges(self) -> np.ndarray:
         """Their starts, and the end of the data, in s after its start."""
         return np.append(self.live_stretches * self.stretch, self.space.case.span)
 
 
-def rungs_between(segment: int, stretch: int) -> list[int]:
+def rungs_between(space: Space, segment: int, stretch: int) -> list[int]:
     """Lengths in equal ratios from a few segments to a stretch, and that once more to polish."""
-    first = min(FIRST_RUNG * segment, stretch)
+    first = min((FIRST_RUNG_OF_ORBIT if space.case.orbit else FIRST_RUNG) * segment, stretch)
     steps = math.ceil(math.log(stretch / first, COHERENCE_GROWTH) - 0.2)
     return [*np.rint(np.geomspace(stretch, first, steps + 1)[::-1]).astype(int).tolist(), stretch]
 

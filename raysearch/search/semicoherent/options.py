@@ -22,6 +22,8 @@ from raysearch.search.semicoherent.timeline import Moments, track_metric
 LONGEST_BLOCK = 2700.0  # s; the antenna pattern turns by so little that 0.8 % of the power is lost
 FEWEST_BLOCKS = 24
 BLOCK_DRIFT = 0.5  # bins of a block that the fastest source may drift within it, which loses 1.4 % of its power
+ORBIT_DRIFT = 0.5  # of its largest, since an orbit's drift swings; the fastest source then loses 2.8 % on average
+CUBIC_CYCLES = 25  # makes an orbit's cubic term within a block count as a drift that loses as much
 LONGEST_SEGMENT = 512  # blocks; their sum costs in proportion to their number
 FILTER_MISMATCHES = (0.004, 0.008, 0.016, 0.032, 0.064, 0.128)  # on each axis of a cell
 MOST_TRACKS = (8000, 80_000)  # of a cell
@@ -32,6 +34,7 @@ INNER = (2, 3)  # steps of the tree's groups to one of the tracks
 LATTICES = np.array([(step, inner, *sampling) for step, inner, sampling in itertools.product(STEPS, INNER, SAMPLINGS)])
 SURVIVORS = np.geomspace(1e-5, 3e-2, 9)
 CLIMBERS = (0.003, 0.03)  # with months of data, and with days: there a signal at the threshold gains less from step 4
+CLIMBERS_OF_ORBIT = 0.04  # a binary's cells hold few tracks, so the ladder is cheap beside their spectra
 TILES = (1024, 2**15)  # bins of the shortest and the longest
 TILE_OVER_HALO = 16
 CACHED_VALUES = 1.5e6  # of the segments' spectra
@@ -80,12 +83,16 @@ def base_block(span: float) -> float:
     return span / max(FEWEST_BLOCKS, math.ceil(span / LONGEST_BLOCK))
 
 
-def block_for(space: Space, freq: float) -> float:
+def block_for(space: Space, freq: float, width: float = 0) -> float:
+    """The longest in which the sources of a region `width` Hz wide keep their frequency, less what they share."""
     ranges, longest = space.ranges(freq), base_block(space.case.span)
     f1dot, f2dot = (max(map(abs, ranges[key])) for key in source.SPIN[1:])
     acceleration = MAX_ACCELERATION
     if space.case.orbit:
-        acceleration += ranges["asini"][1] * (math.tau / ranges["period"][0]) ** 2
+        asini, (shared, own) = ranges["asini"][1], space.shared_orbit
+        # The shared part is taken out only as a parabola, and at the region's middle frequency.
+        left = own + shared * (width / freq / 2 + (1 + CUBIC_CYCLES * freq * asini) ** (-1 / 3))
+        acceleration += min(left, asini) * (math.tau / ranges["period"][0]) ** 2 * ORBIT_DRIFT
     drift = freq * acceleration + f1dot + f2dot * space.case.span
     return longest / math.ceil(longest * math.sqrt(drift / BLOCK_DRIFT))
 
@@ -97,21 +104,19 @@ class Options:
         self, space: Space, freq: float, width: float, searched: float, stretch: float, oversampling: int
     ) -> None:
         self.space, self.freq, self.width, self.stretch, self.oversampling = space, freq, width, stretch, oversampling
-        self.timeline = timeline = timeline_for(space, block_for(space, freq))
+        self.timeline = timeline = timeline_for(space, block_for(space, freq, width))
         self._slopes, self._antenna = self._sampled_slopes()
         self._stretch_blocks = round(stretch / timeline.block)
         stretches = int(np.count_nonzero(timeline.stretches(self._stretch_blocks).share))
-        climbers = np.exp(np.interp(math.log(space.case.span / DAY), np.log([10, 100]), np.log(CLIMBERS[::-1])))
-        self._climbers = float(climbers) * math.sqrt(
-            timeline.block / base_block(space.case.span)
-        )  # short blocks cost more
+        self._climbers = _climbers(space, timeline.block)
         self._population = forecast.Population(space, timeline)
         self._forecast = forecast.DepthModel(self._population, self._threshold(searched, stretches), stretches)
 
     def best(self, most_wander: float = math.inf) -> list[Option]:
         """From the cheapest to the deepest of those whose cells' tracks wander by `most_wander` Hz at most."""
         most = min(LONGEST_SEGMENT, self._stretch_blocks)
-        lengths = np.unique(np.rint(np.geomspace(2, most, 2 + round(3.5 * math.log(most / 2)))).astype(int))
+        per_e_fold = 9 if self.space.case.orbit else 3.5  # a binary's cost grows as the fourth power of the length
+        lengths = np.unique(np.rint(np.geomspace(2, most, 2 + round(per_e_fold * math.log(most / 2)))).astype(int))
         found: list[Option] = []
         for blocks in lengths.tolist():
             segments = self._segments(blocks)
@@ -163,7 +168,7 @@ class Options:
             level_rows = np.minimum(level_rows, groups * fine * _templates(own, step / inner))
             rows, level_rows = rows + level_rows, level_rows * tree.BRANCHES
 
-        rungs, fine_bins = rungs_between(blocks, self._stretch_blocks), fine * (length + 2 * halo)
+        rungs, fine_bins = rungs_between(self.space, blocks, self._stretch_blocks), fine * (length + 2 * halo)
         per_survivor = costs.survivor(extent) + self._climbers * costs.climber(extent, rungs)
         seconds = costs.tile(extent, fine_bins / subdivisions, fine_bins, tracks, rows, length + halo / 2)
         seconds = seconds + costs.cell(extent, TRACKS_OF_ALL * tracks) / tiles
@@ -302,6 +307,14 @@ class Options:
         if self.space.case.orbit:
             trials *= wandering.PATHS_PER_STRETCH ** min(stretches - 1, 500)
         return forecast.threshold(grid.count * trials, stretches)
+
+
+def _climbers(space: Space, block: float) -> float:
+    """The share of the survivors that reach the ladder."""
+    if space.case.orbit:
+        return CLIMBERS_OF_ORBIT
+    share = np.exp(np.interp(math.log(space.case.span / DAY), np.log([10, 100]), np.log(CLIMBERS[::-1])))
+    return float(share) * math.sqrt(block / base_block(space.case.span))  # short blocks cost more
 
 
 def _templates(variances: np.ndarray, steps: np.ndarray) -> np.ndarray:

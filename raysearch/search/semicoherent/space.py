@@ -47,6 +47,15 @@ class Space:
         orbit = (sum(ranges["period"]) / 2, sum(ranges["t_asc"]) / 2) if self.case.orbit else None
         return Basis(self.case.observation, spins, self.case.sky, orbit)
 
+    @property
+    def shared_orbit(self) -> tuple[float, float]:
+        """The asini that all sources have in phase with the basis's orbit, and the most that one departs from it."""
+        asini, period, t_asc = (self.case.orbit[key] for key in source.ORBIT)
+        farthest = np.abs(self.case.start + np.array([0, self.case.span]) - np.mean(t_asc)).max()
+        lag = math.pi * min((np.ptp(t_asc) + np.ptp(period) * farthest / period[0]) / period[0], 1)
+        shared = np.mean(asini) * max(math.cos(lag), 0)
+        return float(shared), float(np.abs(np.multiply(asini, np.exp(1j * lag)) - shared).max())
+
     def sources(self, places: np.ndarray, freq: Any) -> Params:
         """The sources at `places` [n, axis + 2]."""
         freq, shares = np.full(len(places), freq, float), dict(zip(self.axes, places.T, strict=False))

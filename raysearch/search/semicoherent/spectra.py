@@ -35,8 +35,11 @@ class BlockSpectra:
     _products: dict[int, np.ndarray] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def of(cls, data: Baseband, timeline: Timeline, oversampling: int) -> Self:
-        """From data that are not heterodyned, with an even number of samples a block."""
+    def of(cls, data: Baseband, timeline: Timeline, oversampling: int, drift: np.ndarray | None = None) -> Self:
+        """From data that are not heterodyned, with an even number of samples a block.
+
+        A `drift` [block, detector] in Hz/s is taken out of each block, which keeps its mean phase and frequency.
+        """
         assert data.weight is not None
         series, weight = (
             each.reshape(len(each), timeline.count, -1).swapaxes(0, 1) for each in (data.values, data.weight)
@@ -45,8 +48,11 @@ class BlockSpectra:
         values = np.zeros((*energy.shape, length * oversampling), np.complex64)
         to_unit = (2 * np.maximum(energy, 1e-30)[..., None]) ** -0.5
         step = max(1, _VALUES_AT_ONCE // values[0].size)
+        parabola = (((np.arange(length) - length // 2) * data.interval) ** 2 - timeline.block**2 / 12) / 2
         for part in (slice(first, first + step) for first in range(0, len(values), step)):
             weighted = series[part] * (weight[part] * to_unit[part].astype(np.float32))
+            if drift is not None:
+                weighted *= fstatistic.phasor(-drift[part, :, None] * parabola)
             values[part, :, : length // 2], values[part, :, -(length // 2) :] = np.split(weighted, 2, -1)[::-1]
             values[part] = scipy.fft.fft(values[part], overwrite_x=True)
         return cls(timeline, values, np.sqrt(energy * data.interval / 2), oversampling)

@@ -274,8 +274,9 @@ class RegionWorker:
     def spectra_of(self, index: int, known: tuple[Known, ...]) -> BlockSpectra:
         data, design = self._less(index, known), self.regions[index].design
         if not self._spectra or self._spectra[0] != (index, known):
-            self._spectra = None
-            self._spectra = (index, known), BlockSpectra.of(data.clean.baseband, design.timeline, design.oversampling)
+            self._spectra, drift = None, design.shared_drift(sum(self.regions[index].band) / 2)
+            made = BlockSpectra.of(data.clean.baseband, design.timeline, design.oversampling, drift)
+            self._spectra = (index, known), made
         return self._spectra[1]
 
 
