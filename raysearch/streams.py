@@ -31,22 +31,17 @@ def fill_normal(rng: np.random.Generator, out: np.ndarray) -> None:
 
     The radius comes from 32 random bits, so the tails reach 6.7 sigma.
     """
+    from raysearch.vector_math import box_muller  # Numba takes half a second to load
+
     flat = out.reshape(-1)
     for start in range(0, flat.size, 2 * _PAIRS_IN_CACHE):
         part = flat[start : start + 2 * _PAIRS_IN_CACHE]
-        pairs = math.ceil(part.size / 2)
+        pairs, odd = math.ceil(part.size / 2), part.size % 2
         bits = rng.bit_generator.random_raw(pairs).view(np.uint32)
-        radius = bits[:pairs].astype(np.float32)
-        radius += np.float32(0.5)
-        radius *= np.float32(2.0**-32)
-        np.log(radius, out=radius)
-        radius *= np.float32(-2)
-        np.sqrt(radius, out=radius)
-        angle = bits[pairs:].view(np.int32).astype(np.float32)
-        angle *= np.float32(np.pi * 2.0**-31)
-        np.multiply(np.cos(angle), radius, out=part[:pairs])
-        rest = part.size - pairs
-        np.multiply(np.sin(angle[:rest]), radius[:rest], out=part[pairs:])
+        even = np.empty(2 * pairs, np.float32) if odd else part
+        box_muller(bits[:pairs], bits[pairs:].view(np.int32), even[:pairs], even[pairs:])
+        if odd:
+            part[:] = even[:-1]
 
 
 def from_blocks(

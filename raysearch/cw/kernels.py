@@ -1,27 +1,15 @@
 """The signal model's inner loops. They release the interpreter lock, so several threads can feed one GPU."""
 
-import numba
 import numpy as np
 from numpy import float32
 
 from raysearch.cw import source
+from raysearch.vector_math import kernel, turn
 
-_kernel = numba.njit(cache=True, fastmath={"contract"}, nogil=True, error_model="numpy")
-_spin_cycles, _orbit_delay = _kernel(source.spin_cycles), _kernel(source.orbit_delay)
-
-
-@_kernel
-def turn(cycles: float) -> tuple[float, float]:
-    """Cosine and sine of float32 `cycles` to 2e-6, from fits to half the angle: the library's do not vectorise."""
-    x = cycles - np.rint(cycles)
-    xx = x * x
-    sin = x * (float32(3.141582) + xx * (float32(-5.1671411) + xx * (float32(2.5418853) + xx * float32(-0.55460407))))
-    cos = float32(4.0584113) + xx * (float32(-1.3318759) + xx * float32(0.2196881))
-    cos = float32(0.99999995) + xx * (float32(-4.9347928) + xx * cos)
-    return cos * cos - sin * sin, float32(2) * sin * cos
+_spin_cycles, _orbit_delay = kernel(source.spin_cycles), kernel(source.orbit_delay)
 
 
-@_kernel
+@kernel
 def heterodyne(
     arrival: np.ndarray,
     response: np.ndarray,
@@ -73,7 +61,7 @@ def heterodyne(
     return series, offsets
 
 
-@_kernel
+@kernel
 def carrier(cycles: np.ndarray, length: int) -> np.ndarray:
     """exp(2πi phase), complex64 [detector, block, sample], for blocks of `length` samples.
 
@@ -91,7 +79,7 @@ def carrier(cycles: np.ndarray, length: int) -> np.ndarray:
     return out
 
 
-@_kernel
+@kernel
 def phasor(cycles: np.ndarray) -> np.ndarray:
     """exp(2πi cycles) as complex64, for a flat float64 array."""
     out = np.empty(len(cycles), np.complex64)
@@ -101,7 +89,7 @@ def phasor(cycles: np.ndarray) -> np.ndarray:
     return out
 
 
-@_kernel
+@kernel
 def add(values: np.ndarray, starts: np.ndarray, scale: np.ndarray, windows: np.ndarray) -> None:
     """Add strips that begin at `starts` to complex `windows` [n, segment, bin, detector]."""
     width, bins = values.shape[3], windows.shape[2]

@@ -35,6 +35,16 @@ def test_noise_is_white_and_streams_are_independent(noise, power):
         assert abs(np.fft.irfft(spectrum * second.conj())[1:]).max() < 6 * np.sqrt(len(ours))
 
 
+@pytest.mark.parametrize("size", [1, 7, 32768])
+def test_the_kernel_equals_plain_box_muller_on_the_same_bits(size):
+    pairs = (size + 1) // 2
+    bits = streams.generator(0, "bits").bit_generator.random_raw(pairs).view(np.uint32)
+    uniform = (bits[:pairs].astype(np.float32) + np.float32(0.5)) / 2**32
+    plain = np.sqrt(-2 * np.log(uniform, dtype=float)) * np.exp(2j * np.pi * bits[pairs:] / 2**32)
+    made = streams.normal(streams.generator(0, "bits"), (size,))
+    np.testing.assert_allclose(made, np.concatenate([plain.real, plain.imag])[:size], atol=1e-5, rtol=0)
+
+
 @given(st.integers(0, 200), st.integers(0, 2**40))
 def test_fewer_windows_are_a_prefix_of_more(n, seed):
     many = raysearch.noise_windows("allsky-20-short", 200, seed=seed)

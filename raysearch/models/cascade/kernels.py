@@ -6,8 +6,8 @@ import scipy.fft
 from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy import float32, uint16, uint64
 
-from raysearch.cw.kernels import turn
 from raysearch.models.cascade.tables import TERMS_PER_PASS, Array, Blocks, Chirps, Codebook, Tracks
+from raysearch.vector_math import turn
 
 ROWS = 16  # filtered at a time
 LANES = 128  # candidates refined at a time
