@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from raysearch import streams
-from raysearch.cluster.actors import limit_threads
 from raysearch.cw import coordinates, geometry, noise, prior, series, signals
 from raysearch.cw.catalogue import PAPER_FALSE_ALARM, PUBLISHED, get_case
 from raysearch.formats.folder import Folder, Table, join_tables
@@ -27,6 +26,7 @@ from raysearch.runs.engine import LocalEngine
 from raysearch.runs.settings import resolve_run
 from raysearch.runs.window_task import WindowTask
 from raysearch.studies import efficiency, thresholds
+from raysearch.threads import limit_threads
 from tests.lal_reference import lal_windows
 
 RESULTS = Path(__file__).parent / "results" / "cascade.json"

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from raysearch import layers
+from raysearch import layers, threads
 from raysearch.cw.case import Case
 from raysearch.errors import InputError
 from raysearch.records import locations
@@ -207,7 +207,8 @@ def search_sfts(
     named = {"sfts": sfts, "band": band, "sky": sky, "f1dot": f1dot, "budget": budget, "lines": lines, "run": run}
     where, given = split(config, settings, out=out, engine=engine, **named)
     if (chosen := SearchSettings.parse(given)).dry_run:
-        return SearchPlan(tuple(workflow.dry_run(chosen)))
+        with threads.one_for_blas():
+            return SearchPlan(tuple(workflow.dry_run(chosen)))
     folder = _output(where, "search")
     if chosen.run:
         trained.name_again(locations.locate(chosen.run), model)
@@ -321,11 +322,12 @@ def _started(where: Where) -> Iterator["Engine"]:
     if where.engine == "local":
         from raysearch.runs.engine import LocalEngine
 
-        yield LocalEngine()
+        with threads.one_for_blas():
+            yield LocalEngine()
     else:
         from raysearch.cluster.engine import RayEngine
 
-        with RayEngine(where.workers, where.generators) as engine:
+        with threads.one_for_blas(), RayEngine(where.workers, where.generators) as engine:
             yield engine
 
 

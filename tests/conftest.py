@@ -13,11 +13,13 @@ from raysearch.records import tracking
 from raysearch.runs import workflows
 from raysearch.runs.engine import LocalEngine
 from raysearch.runs.settings import resolve_run
+from raysearch.threads import limit_threads
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 hypothesis.settings.load_profile("seeded")
 for key, value in (networks.TENSORFLOW_DEFAULTS | tracking.MLFLOW_DEFAULTS).items():
     os.environ.setdefault(key, value)
+limit_threads(1)  # there is a test process for each core
 
 
 def pytest_collection_modifyitems(items):

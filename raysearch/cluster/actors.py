@@ -4,7 +4,6 @@ import bisect
 import collections
 import functools
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,24 +14,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raysearch.cluster import session, waiting
 from raysearch.errors import InputError, RunError
+from raysearch.threads import limit_threads
 
 RETRIES = 5  # of a shard whose worker dies; after so many, the shard is the likely cause
 _LOST = (RayActorError, ObjectLostError, OutOfMemoryError)
-
-
-def limit_threads(threads: int) -> None:
-    """Keep this process to its share of the cores. Call it before TensorFlow first runs."""
-    import threadpoolctl
-
-    for key in (
-        "OMP_NUM_THREADS",
-        "OPENBLAS_NUM_THREADS",
-        "NUMBA_NUM_THREADS",
-        "TF_NUM_INTRAOP_THREADS",
-        "TF_NUM_INTEROP_THREADS",
-    ):
-        os.environ[key] = str(threads)
-    threadpoolctl.threadpool_limits(threads)
 
 
 @ray.remote(scheduling_strategy="DEFAULT")  # outside the placement group of the trainer that starts it

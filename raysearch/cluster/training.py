@@ -16,10 +16,11 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.placement_group import PlacementGroup
 
 from raysearch.cluster import session
-from raysearch.cluster.actors import ActorPool, limit_threads
+from raysearch.cluster.actors import ActorPool
 from raysearch.cluster.capacity import TrainerLayout
 from raysearch.errors import InputError, RunError
 from raysearch.formats.folder import Folder
+from raysearch.threads import limit_threads
 from raysearch.training import loop
 from raysearch.training.task import Batch, Request, Source, Task
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from raysearch import threads
 from raysearch.cw import series
 from raysearch.cw.case import Case
 from raysearch.errors import InputError
@@ -33,6 +34,7 @@ class MatchedFilter:
         self.plans: dict[float, Plan] = {}  # the most recently used last
         self._tables: dict[tuple[float, int], tuple[Chirps, Tracks]] = {}
 
+    @threads.one_for_blas()
     def search(self, window: np.ndarray, first_bin: int) -> estimates.Peaks:
         """The finalists of one window [segments, bins, channels]."""
         heterodyne = first_bin / self.case.segment_duration
