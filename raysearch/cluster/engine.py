@@ -5,12 +5,14 @@ import functools
 import logging
 import math
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from raysearch import imports, parallel
 from raysearch.cluster import session
 from raysearch.cluster.capacity import Capacity, TrainerLayout
+from raysearch.cluster.on_demand import PoolOnDemand
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 from raysearch.models.networks import MODEL_FILE
@@ -78,12 +80,24 @@ class RayEngine(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def pool(self, setup: Callable[[], Any], gpu: bool = True) -> Iterator[parallel.Pool]:
+        with contextlib.ExitStack() as pools:
+
+            def start() -> parallel.Pool:
+                return pools.enter_context(self._actors(setup, gpu))
+
+            yield PoolOnDemand(setup, start) if self._may_work_here() else start()
+
+    def _actors(self, setup: Callable[[], Any], gpu: bool) -> contextlib.AbstractContextManager[parallel.Pool]:
         gpu = gpu and self.has_gpu()
         size = self.capacity.evaluators(self.workers, gpu)
         from raysearch.cluster.actors import ActorPool
 
-        with contextlib.closing(ActorPool(setup, size, cpus=1, gpus=int(gpu), ahead=_SHARDS_AHEAD)) as pool:
-            yield pool
+        return contextlib.closing(ActorPool(setup, size, cpus=1, gpus=int(gpu), ahead=_SHARDS_AHEAD))
+
+    def _may_work_here(self) -> bool:
+        """Whether Ray would be started only to use this machine's cores, with nothing asked of its workers."""
+        has_card = shutil.which("nvidia-smi")  # Ray shares out the cards, and this process must not hold one
+        return session.would_start() and not (self.workers or os.environ.get(DEVICE_VARIABLE) or has_card)
 
     @functools.cached_property
     def _has_gpu(self) -> bool:

@@ -63,6 +63,11 @@ def is_private() -> bool:
     return _private
 
 
+def would_start() -> bool:
+    """Whether `connect` would start a private Ray: none is running, and no cluster is named."""
+    return not _cluster_address() and not ("ray" in sys.modules and sys.modules["ray"].is_initialized())
+
+
 @contextlib.contextmanager
 def connect() -> Iterator[None]:
     """Ray, for the duration of the block. A session that is already open is used as it is, and left open."""

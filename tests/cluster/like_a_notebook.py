@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from raysearch import streams
+from raysearch.cluster import on_demand
 from raysearch.cluster.engine import RayEngine
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
@@ -56,8 +57,11 @@ class Overflowing(Task):
 
 
 def on_a_private_ray():
-    with RayEngine() as engine, engine.pool(lambda: 10, gpu=False) as pool:
-        assert list(pool.map(lambda state, shard: state + shard, range(200))) == list(range(10, 210))
+    on_demand.PATIENCE_SECONDS = 0  # so Ray takes over after one shard
+    with RayEngine() as engine, engine.pool(os.getpid, gpu=False) as pool:
+        places, shards = zip(*pool.map(lambda state, shard: (state, shard), range(200)), strict=True)
+        assert shards == tuple(range(200))
+        assert os.getpid() not in places[1:]
         with pytest.raises(InputError, match="4096 CPUs and 0 GPUs"), RayEngine(4096).pool(int):
             pass
 
