@@ -14,9 +14,9 @@ from raysearch.records import report
 from raysearch.runs import follow_up_figures as figures
 from raysearch.search.follow_up.analysis import FollowUp
 from raysearch.search.follow_up.estimation import LEVEL
+from raysearch.search.significance import SIGNIFICANT
 
 SUMMARY_FILE, PAR_FILE, INJECTION_FILE = "follow-up.json", "candidate.par", "candidate.injection"
-NOISE_P_VALUE = 0.01  # above which a candidate is called consistent with noise, as in the search
 
 
 def write(out: Folder, result: FollowUp, row: Mapping[str, Any], search_epoch: float, independent: bool) -> None:
@@ -31,11 +31,12 @@ def write(out: Folder, result: FollowUp, row: Mapping[str, Any], search_epoch: f
     _write_for_lal(out, result, f"candidate-{row['candidate']}")
 
     window, confirmation = estimate.window, result.confirmation
+    found_with = row.get("two_f_search", row["two_f"])  # the latter may be LAL's, which reads a few per cent lower
     facts = {
         "candidate": row["candidate"],
         "start": epoch,
         "end": epoch + result.observation.span,
-        "search": {"start": search_epoch} | {key: row[key] for key in ("freq", "two_f", "p_value")},
+        "search": {"start": search_epoch, "freq": row["freq"], "two_f": found_with, "p_value": row["p_value"]},
         "two_f": estimate.steady.two_f(),
         "best_fit": estimate.best_fit,
         "converged": estimate.posterior.converged,
@@ -83,7 +84,7 @@ def statements(facts: Mapping[str, Any]) -> list[str]:
         f"2F = {facts['two_f']:.1f} over {(facts['end'] - facts['start']) / DAY:.3g} day(s); the search found "
         f"{search['two_f']:.1f}. Parameters refer to GPS {facts['start']:.15g}."
     ]
-    if search["p_value"] > NOISE_P_VALUE:
+    if search["p_value"] > SIGNIFICANT:
         lines.append(
             f"Noise could give this candidate (p = {search['p_value']:.2g}); the intervals take it to be real."
         )

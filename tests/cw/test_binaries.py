@@ -4,10 +4,13 @@ import dataclasses
 
 import numpy as np
 import pytest
+from support import QUICK
 
+import raysearch
 from raysearch import streams
 from raysearch.cw.case import Case
 from raysearch.cw.constants import DAY
+from raysearch.models import networks
 from raysearch.search.semicoherent import band
 from raysearch.search.semicoherent.options import Options
 from raysearch.search.semicoherent.space import Space
@@ -39,3 +42,17 @@ def test_blocks_as_long_as_the_shared_orbit_allows_keep_a_binarys_power(changes,
         values = np.take_along_axis(spectra.values, bins[..., None], 2)[..., 0]
         in_phase = np.vdot(response * np.exp(2j * np.pi * timeline.phase @ point), values).real
         assert (in_phase / np.vdot(response, response).real) ** 2 == pytest.approx(0.98, abs=0.025)
+
+
+@pytest.mark.slow
+def test_a_network_learns_to_find_binaries(tmp_path):
+    def mean_power(case):
+        keras = networks.import_keras()
+        window = keras.Input(case.shape)
+        x = keras.layers.Conv2D(8, (1, 4), activation="relu")(window)
+        return keras.Model(window, keras.layers.Dense(1)(keras.layers.GlobalAveragePooling2D()(x)))
+
+    case = {"span": "12 h", "segment_duration": "30 min", "freq": (20, 20.05), "depth": 0.5} | SCO_X1
+    training = {"epochs": 1, "steps_per_epoch": 60, "batch_size": 16, "learning_rate": 0.03}
+    run = raysearch.train(model=mean_power, out=tmp_path / "run", **QUICK | {"case": case, "training": training})
+    assert run.summary["p_det"] > 0.5

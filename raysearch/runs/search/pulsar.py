@@ -73,6 +73,8 @@ def _candidate(found: Targeted, data: TrackData) -> dict[str, Any]:
         **found.p_values(),
         "two_f": found.two_f,
         **{f"two_f_{name}": float(own) for name, own in zip(observation.detectors, found.two_f_alone, strict=True)},
+        "two_f_search": found.two_f,
+        "by_lal": False,
         "freq_error": 0.0,
         "track_low": float(low[0]),
         "track_high": float(high[0]),

@@ -3,6 +3,7 @@
 Priors are flat in h0, cos ι, ψ, φ0, the spin and the orbit, and isotropic on the sky.
 """
 
+import enum
 import math
 from dataclasses import dataclass
 
@@ -18,12 +19,19 @@ from raysearch.search.follow_up.likelihood import Likelihood
 
 CHAINS = 512
 SNAPSHOTS = 6  # of all chains; the ends of a 90 % interval are then good to a twentieth of a standard deviation
-FEWEST_STEPS, MOST_STEPS = 8, 128  # between snapshots
+TRIAL_STEPS = 4  # in which each kind of move is tried as often, and the chains leave their start
+MOST_STEPS = 128  # between snapshots
 FORGOTTEN = 0.2  # the correlation below which the chains have forgotten a snapshot; by chance it is 0.04
 TAIL_FREEDOM = 8  # of the Student's t that proposes independent places, so that its tails cover the posterior's
-MOVE_SHARES = (0.5, 0.4, 0.1)  # of independent, differential and mirror moves
+LEAST_SHARE = 0.03  # of each kind of move, so that a mode that few chains reached at first is still visited
 # From the circular polarisations to the amplitudes on the antenna patterns; see `source.amplitude_parameters`.
 _FROM_CIRCULAR = np.array([[1, 1], [-1j, 1j]]) / 2
+
+
+class Move(enum.IntEnum):
+    INDEPENDENT = 0  # to a draw with the mean and covariance of the other chains; best where the peak is Gaussian
+    DIFFERENTIAL = 1  # by the difference of two other chains (ter Braak 2006, Stat. Comput. 16, 239)
+    MIRROR = 2  # across the ecliptic
 
 
 @dataclass(frozen=True)
@@ -43,19 +51,17 @@ def sample(best: Demodulated, observation: Observation, ranges: Ranges, rng: np.
     """The posterior round the maximum of 2F that `best` is demodulated for."""
     likelihood = Likelihood(best, observation, fitting.free_parameters(ranges), merged=True)
     chains = Chains(chart := Chart(likelihood, ranges), _first_places(best, chart, rng), rng)
-    steps = FEWEST_STEPS
-    chains.advance(steps)
-    while (correlation := chains.advance(steps)) > FORGOTTEN and steps < MOST_STEPS:
-        steps *= 2
-    snapshots = []
+    chains.choose_moves()
+    chains.forget()  # their start
+    snapshots, converged = [], True
     for _ in range(SNAPSHOTS):
-        chains.advance(steps)
+        converged &= chains.forget()
         snapshots.append((chains.places.copy(), chains.circular.copy()))
     places, circular = map(np.concatenate, zip(*snapshots, strict=True))
     params = chart.params(places)
     amplitudes = circular @ _FROM_CIRCULAR.T * fstatistic.phasor(-likelihood.constant_phase(params))[:, None]
     samples = _unwrapped(params | source.amplitude_parameters(amplitudes))
-    return Posterior(samples, places, chart, correlation <= FORGOTTEN)
+    return Posterior(samples, places, chart, converged)
 
 
 def fisher_root(best: Demodulated, free: list[str]) -> np.ndarray:
@@ -78,17 +84,30 @@ class Chains:
         self.chart, self.places, self.rng = chart, places, rng
         self.sums, self.antenna = self._evaluate(places)
         self.circular = np.matvec(fstatistic.inverse(self.antenna), self.sums)
+        self._shares, self._travelled = np.full(len(Move), 1 / len(Move)), np.zeros(len(Move))
 
-    def advance(self, steps: int) -> float:
-        """Returns the largest correlation between the chains' values before and after."""
+    def choose_moves(self) -> None:
+        """Try the kinds of move, and from then on use each in proportion to the squared distance that it gained."""
+        for _ in range(TRIAL_STEPS):
+            self._step()
+        shares = np.maximum(self._travelled / max(self._travelled.sum(), 1e-30), LEAST_SHARE)
+        self._shares = shares / shares.sum()
+
+    def forget(self) -> bool:
+        """Step until the chains' values no longer correlate with the present ones. False if that takes too long."""
         before = self._values()
-        for _ in range(steps):
-            if self.chart.free:
-                self._move_places(slice(0, None, 2), slice(1, None, 2))
-                self._move_places(slice(1, None, 2), slice(0, None, 2))
-            for polarisation in (0, 1, 0, 1):
-                self._move_amplitude(polarisation)
-        return float(np.mean(before * self._values(), 0).max())
+        for _ in range(MOST_STEPS):
+            self._step()
+            if np.mean(before * self._values(), 0).max() < FORGOTTEN:
+                return True
+        return False
+
+    def _step(self) -> None:
+        if self.chart.free:
+            self._move_places(slice(0, None, 2), slice(1, None, 2))
+            self._move_places(slice(1, None, 2), slice(0, None, 2))
+        for polarisation in (0, 1, 0, 1):
+            self._move_amplitude(polarisation)
 
     def _values(self) -> np.ndarray:
         values = np.column_stack([self.places, np.abs(self.circular)])
@@ -101,7 +120,8 @@ class Chains:
 
     def _move_places(self, moving: slice, guiding: slice) -> None:
         """A Metropolis-Hastings step of half the chains, with proposals that the other half shapes."""
-        places, log_ratio = self._propose(self.places[moving], self.places[guiding])
+        moves = self.rng.choice(len(Move), CHAINS // 2, p=self._shares)
+        places, log_ratio = self._propose(self.places[moving], self.places[guiding], moves)
         allowed = self.chart.allowed(places)
         sums, antenna = self._evaluate(np.where(allowed[:, None], places, self.places[moving]))
         # The signal's phase turns as that of the sums does. The prior ignores it, and the way back undoes it.
@@ -109,10 +129,12 @@ class Chains:
         log_ratio += _log_likelihood(circular, sums, antenna)
         log_ratio -= _log_likelihood(self.circular[moving], self.sums[moving], self.antenna[moving])
         taken = allowed & (-self.rng.exponential(size=len(places)) < log_ratio)
+        distance = np.sum(((places - self.places[moving]) / self.places[guiding].std(0)) ** 2, 1)
+        self._travelled += np.bincount(moves[taken], distance[taken], len(Move))
         for held, new in ((self.places, places), (self.circular, circular), (self.sums, sums), (self.antenna, antenna)):
             held[moving][taken] = new[taken]
 
-    def _propose(self, places: np.ndarray, guides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _propose(self, places: np.ndarray, guides: np.ndarray, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """New places, and the logarithm of Hastings's ratio."""
         rng, (count, free) = self.rng, places.shape
         mean, root = guides.mean(0), fitting.triangular(guides - guides.mean(0)) / math.sqrt(len(guides))
@@ -122,12 +144,11 @@ class Chains:
             return -(TAIL_FREEDOM + free) / 2 * np.log1p(np.sum(whitened**2, 1) / TAIL_FREEDOM)
 
         independent = log_density((places - mean) @ np.linalg.inv(root)) - log_density(drawn)
-        # Differential evolution (ter Braak 2006), in steps of many sizes so that a thin arc is followed too.
+        # Steps of many sizes, so that a thin arc is followed too.
         sizes = 2.38 / math.sqrt(2 * free) * 2.0 ** rng.uniform(-3, 0.5, (count, 1))
         differential = places + sizes * (rng.permutation(guides) - rng.permutation(guides))
-        move = rng.choice(np.arange(3), count, p=MOVE_SHARES)
-        proposed = np.choose(move[:, None], [mean + drawn @ root, differential, self.chart.mirrored(places)])
-        return proposed, np.where(move == 0, independent, 0)
+        proposed = np.choose(moves[:, None], [mean + drawn @ root, differential, self.chart.mirrored(places)])
+        return proposed, np.where(moves == Move.INDEPENDENT, independent, 0)
 
     def _move_amplitude(self, own: int) -> None:
         """Given all else, one amplitude z is Gaussian times the prior, |z|^-3/2 (Whelan et al. 2014, CQG 31, 065002).
