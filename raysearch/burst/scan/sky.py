@@ -10,8 +10,8 @@ from raysearch.burst import projection
 from raysearch.burst.scan import grid
 
 NSIDE = 64  # pixels of 0.9 degrees, across which the delay changes by at most 0.16 ms
-# Weight of a direction, as a power of the network's response. Sources uniform in volume have 3, and bursts injected at
-# a given SNR have 0; this serves both.
+# The ranking's weight of a direction, as a power of the network's response. Sources uniform in volume have 3, and
+# bursts injected at a given SNR have 0; this serves both.
 RESPONSE_POWER = 1.0
 _LIMITS = np.array([[-0.012, 0.012], [0, 2 * np.pi], [-4, 4]])  # delay in s, phase, log of the amplitude ratio
 _BINS = np.array([24, 32, 48])
@@ -61,7 +61,8 @@ def locate(
 
     `energies` [2] and the complex `correlation` [delay] of L1, `delays` s later, with H1 are those of the whitened
     data, weighted by where the burst is. `gain_ratio` is L1's sensitivity to it over H1's. The likelihood of a pair
-    of responses is exp(E / 2), where E is the energy of the coherent sum that they give.
+    of responses is exp(E / 2), where E is the energy of the coherent sum that they give. The prior is isotropic: one
+    that favours the directions which the detectors see best gives smaller regions, which miss the others too often.
     """
     import healpy
     import lal
@@ -80,8 +81,7 @@ def locate(
         first, second = response[0], np.float32(gain_ratio) * response[1]
         summed = grid.power(first) * energies[0] + grid.power(second) * energies[1]
         summed += 2 * (first * second.conj() * cross_term).real
-        log_weight = RESPONSE_POWER / 2 * np.log(grid.power(response).sum(axis=0) / np.float32(1 + ellipticity**2))
-        log_terms.append(summed / (grid.power(first) + grid.power(second)) / 2 + log_weight)
+        log_terms.append(summed / (grid.power(first) + grid.power(second)) / 2)
     posterior = np.exp(np.maximum(log_terms - np.max(log_terms), -60))  # smaller ones would be slow subnormal floats
     probability = np.zeros(len(near))
     probability[near] = posterior.sum(axis=0) / posterior.sum()
@@ -89,13 +89,16 @@ def locate(
 
 
 def _polarisations() -> list[tuple[float, float]]:
-    """Equally likely angles and ellipticities, half of them linear. The golden ratio spreads them evenly."""
+    """Equally likely angles and ellipticities, half of them linear. The golden ratio spreads them evenly.
+
+    A quarter turn changes only the sign of both responses, so the angles span no more.
+    """
     steps = (np.arange(32) + 0.5) / 32
     cosines = 2 * (np.arange(32) * (5**0.5 - 1) / 2 % 1) - 1
     return [
         pair
         for linear in (True, False)
-        for pair in zip(np.pi * steps, _ellipticity(cosines, np.array(linear)), strict=True)
+        for pair in zip(np.pi / 2 * steps, _ellipticity(cosines, np.array(linear)), strict=True)
     ]
 
 
