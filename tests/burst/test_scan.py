@@ -10,7 +10,7 @@ from burst_files import OVERHEAD, START
 from support import ROOT
 
 import raysearch
-from raysearch.burst.scan import shard, sky
+from raysearch.burst.scan import shard, significance, sky
 from raysearch.cli.main import main
 from raysearch.cw.constants import YEAR
 from raysearch.data.strain import find_strain
@@ -67,7 +67,8 @@ def survey(tmp_path_factory):
 
 def test_bursts_are_found_through_glitches_with_their_parameters(survey):
     result, truth, *_ = survey
-    assert 7 < result.tables["efficiency"]["snr50"].median() < 14
+    sizes = result.tables["efficiency"].set_index("family")["snr50"]
+    assert 7 < sizes.filter(regex="Q (9|100)").median() < 14  # those that are unlike the glitches here
     assert result.folder.read_json("evaluation.json")["ranking"] == "learned"
     triggers = result.triggers
     assert triggers["confident"].sum() == 6
@@ -157,6 +158,27 @@ def test_a_scan_without_triggers_reports_and_resumes(tmp_path, monkeypatch):
         assert "0 triggers" in str(result)
         assert result.tables["efficiency"]["snr50"].isna().all()
         (tmp_path / "scan" / "report.html").unlink()
+
+
+def test_an_event_keeps_its_own_map_below_a_trigger_that_has_none(tmp_path, monkeypatch):
+    """A louder trigger's own slides can leave it less significant than a weaker one."""
+    assess = significance.assess
+
+    def only_the_second_is_confident(*arguments):
+        triggers, background = assess(*arguments)
+        return triggers.assign(confident=triggers.index == 1), background
+
+    monkeypatch.setattr(significance, "assess", only_the_second_is_confident)
+    monkeypatch.setattr("raysearch.runs.burst.scan.ALWAYS_PORTRAYED", 0)
+    strains = burst_files.noise(20)
+    for time in (6, 12):
+        burst_files.add(strains, burst_files.sine_gaussian(150, 9), START + time, 14)
+    result = raysearch.scan_strain(burst_files.write(tmp_path, strains), out=tmp_path / "scan", **QUICK | {"events": 1})
+    (event,) = result.triggers.dropna().itertuples()
+    (waveform,) = result.tables["waveforms"].itertuples()
+    assert event.confident
+    assert waveform.gps == event.gps == pytest.approx(waveform.start + np.argmax(waveform.H1) / 2048, abs=0.02)
+    assert [path.name for path in (tmp_path / "scan").glob("*.fits")] == [f"event-{event.gps:.3f}.fits"]
 
 
 def test_a_study_of_release_0_2_0_scans(tmp_path):

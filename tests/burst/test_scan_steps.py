@@ -7,7 +7,18 @@ import pytest
 import scipy.signal
 from burst_files import START
 
-from raysearch.burst.scan import coincidence, conditioning, fitting, grid, injections, outcome, populations, series
+from raysearch.burst.scan import (
+    coherence,
+    coincidence,
+    conditioning,
+    fitting,
+    grid,
+    injections,
+    outcome,
+    populations,
+    ranking,
+    series,
+)
 from raysearch.burst.scan import significance as sig
 from raysearch.burst.scan.injections import TRAINING
 from raysearch.burst.scan.plan import make_plan
@@ -135,13 +146,56 @@ def test_a_marginal_pair_cannot_claim_a_rate_that_its_few_slides_cannot_show():
     assert triggers["louder_in_slides"].tolist() == [4, 41]
 
 
-def test_each_fold_learns_only_from_the_others(monkeypatch):
-    monkeypatch.setattr(outcome.ranking, "features", lambda table: table["shard"].to_numpy())
-    monkeypatch.setattr(outcome.ranking, "learned", lambda seen, table: table["shard"].isin(seen))
+def test_many_weak_signals_leave_the_background_together():
+    """Each has a fifth of a false alarm above it, all from the slides of the others."""
+    times = 100.0 * np.arange(1, 21)
+    pairs = pairs_of(*((0, time, time, 20) for time in times))
+    slid = pairs_of(*((50, time, time + 1.2, 25) for time in times), (60, 5000, 5001.4, 10))
+    triggers, background = sig.assess(pairs, slid, 1e4, 1e6)
+    assert triggers["louder_in_slides"].tolist() == 20 * [1]
+    assert background.statistics.tolist() == [10]
+    assert not sig.assess(pairs[:1], slid, 1e4, 1e6)[0]["excluded"].any()
+
+
+def test_each_fold_learns_only_from_the_others_and_never_takes_a_trigger_for_noise(monkeypatch):
+    monkeypatch.setattr(outcome.ranking, "features", lambda table: table["injection"].to_numpy())
+    monkeypatch.setattr(outcome.ranking, "learned", lambda seen, table: table["injection"].isin(seen))
     pairs = pairs_of(*((50, 10 * i, 10 * i + 1.2, 0) for i in range(200)))
     pairs = pairs.assign(shard=np.arange(200) % 5, injection=np.arange(200))
-    found = ShardTables(None, None, pairs, pairs[["shard", "injection"]].assign(family=TRAINING), pairs, None)
-    nothing = outcome.ScanOutcome(pairs.assign(excluded=False), None, None, None, 0)
-    seen = [{*task.signals, *task.background} for task in outcome.ranking_tasks(found, nothing, 0)]
-    assert set.union(*seen) == set(range(5))
-    assert not outcome.cross_validated(dict(enumerate(seen)), pairs).any()
+    weak = pairs_of((0, 70, 70, -5), (0, 91.2, 91.2, -5))
+    times = pd.DataFrame({"shard": range(5), "live": 3600.0})
+    found = ShardTables(times, weak, pairs, pairs[["shard", "injection"]].assign(family=TRAINING), pairs, None)
+    tasks = list(outcome.ranking_tasks(found, 3, 0))
+    assert [task.largest_correction for task in tasks] == pytest.approx([3 * 3**0.5, 3 * 3**0.5, 6])
+    assert {row for task in tasks for row in task.background} == set(range(200)) - {7, 9}
+    assert not outcome.cross_validated([{*task.signals, *task.background} for task in tasks], pairs).any()
+
+
+def pairs_at_injections(bank, data, family, snr, count):
+    pieces, injected = injections.inject(
+        data,
+        count * [populations.MEASURED[family]],
+        np.full(count, snr),
+        np.random.default_rng(0),
+        exact=np.array(True),
+    )
+    leads = coincidence.find_leads(bank, pieces, 1.5)
+    return injections.attribute(
+        coherence.measure(bank, pieces, leads, coincidence.find_pairs(pieces, leads, 0, 0)), injected
+    )
+
+
+def test_loud_unpolarised_bursts_are_not_taken_for_two_glitches(bank, data):
+    pairs = pairs_at_injections(bank, data, "WNB 250-350 Hz, 0.1 s", 80, 40)
+    assert pairs["injection"][ranking.hand_made(pairs) > ranking.EVEN_ODDS].nunique() >= 35
+
+
+def test_a_burst_that_one_detector_hardly_sees_is_still_a_trigger(bank, data):
+    pairs = pairs_at_injections(bank, data, "sine-gaussian", 12, 100)
+    assert np.sum(pairs["marginal"] & (pairs["lead_snr"] > 8)) >= 3
+
+
+def test_a_network_cannot_bury_a_pair(bank, data, monkeypatch):
+    monkeypatch.setattr(ranking.networks, "predict", lambda network, inputs, *_, **__: inputs[:, :1] - 12)
+    pairs = pairs_at_injections(bank, data, "sine-gaussian", 12, 5)
+    assert ranking.learned(None, pairs) == pytest.approx(ranking.hand_made(pairs) - 3, abs=0.01)

@@ -105,7 +105,7 @@ def _measure(
         **model,
         "lead_log_odds": leads.model["log_odds"][lead],
         "other_log_odds": other_log_odds,
-        "lead_snr": np.sqrt(grid.power(waveforms).sum(axis=1)),
+        "lead_snr": leads.snr[lead],
         **{f"lead_{key}": values[lead] for key, values in leads.outline.items()},
         "other_snr": found.snr,
         "log_prior": found.log_prior,

@@ -6,6 +6,7 @@ as closely as the light travel time allows, one pass of that filter tries tens o
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -29,8 +30,10 @@ PAIR_CUT = 14.0  # the lead's log odds plus half the squared SNR in the other de
 # However loud the lead, noise in the other detector may pass in no more than this share of slides. A burst that needs
 # more could not reach one false alarm a year in a day of data, since its own slides would outrank it.
 MOST_CHANCE = 1 / 500
-# Weak leads also make marginal pairs, about 10 an hour, so that a scan's list reaches far into the noise.
+# A lead that misses these cuts may still make a marginal pair. There are some 15 an hour, so that a scan's list reaches
+# far into the noise, and holds bursts that one detector hardly sees.
 MARGINAL_ENERGY = 6.0
+LOUD_SNR = 20.0  # a louder lead makes no marginal pair: it is listed as one detector's transient
 _SAMPLES_TOGETHER = 2**14  # of filter output, which then stay in the CPU's cache
 
 
@@ -47,6 +50,10 @@ class Leads:
     residual: np.ndarray  # log odds of a further transient once that is subtracted
     cell_log_odds: np.ndarray  # [2, cells] the best in each cell of the series
     floor: np.ndarray  # [2, cells] the log odds below which a trigger there is part of a louder one
+
+    @cached_property
+    def snr(self) -> np.ndarray:
+        return np.sqrt(grid.power(self.waveforms).sum(axis=1))
 
 
 class Pairs(NamedTuple):
@@ -115,7 +122,7 @@ def find_pairs(series: JointSeries, leads: Leads, slides: int, marginal_slides: 
         for first, count, marginal_count in ranges:
             passed = matched.slides(first, first + count, max(least, needed))
             found.append(np.array([np.full_like(passed, index), passed, np.zeros_like(passed)]))
-            if needed > least and len(passed) < count:
+            if leads.snr[index] < LOUD_SNR and len(passed) < count:
                 weaker = np.setdiff1d(matched.slides(first, first + marginal_count, MARGINAL_ENERGY), passed)
                 found.append(np.array([np.full_like(weaker, index), weaker, np.ones_like(weaker)]))
     lead, slide, marginal = np.concatenate(found, axis=1)

@@ -20,7 +20,7 @@ PEAK_CELL = 10  # of those 16, which leaves room for a chirp
 FOUND_WITHIN = 0.3  # s; a long burst's loudest part can be this far from its centre
 TYPICAL_RESPONSE = 0.6  # the rms of the two detectors' responses together is 0.63
 TRAINING = -1  # the family of those from which the ranking learns; the others count through `populations.MEASURED`
-TRAINING_SNR = (6.5, 40.0)  # drawn with a density of SNR^-2.5: most lie near the threshold, and enough are loud
+TRAINING_SNR = (7.5, 200.0)  # drawn with a density of SNR^-2.5: most lie near the threshold, and enough are loud
 # From a typical direction, uniform in the logarithm. Directions give 0.1 to 2.3 times this SNR, and the range must be
 # so wide for the bursts at each SNR near the threshold to come from all of them.
 MEASURING_SNR = (3.5, 150.0)

@@ -1,7 +1,7 @@
 """From the shards' tables to a scan's results: triggers, what was set aside, and the search's sensitivity."""
 
 import enum
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from raysearch import streams
 from raysearch.burst.projection import DETECTORS
 from raysearch.burst.scan import populations, ranking, significance
 from raysearch.burst.scan.injections import TRAINING
-from raysearch.burst.scan.plan import FOLDS, ScanPlan
+from raysearch.burst.scan.plan import ScanPlan
 from raysearch.burst.scan.series import overlap
 from raysearch.burst.scan.shard import ShardTables
 from raysearch.burst.scan.significance import CLUSTER, SlideBackground
@@ -68,27 +68,32 @@ def conclude(plan: ScanPlan, found: ShardTables, statistic: Statistic) -> ScanOu
     return ScanOutcome(triggers, _set_aside(plan, found.loud, triggers, vetoed), injected, background, live_time)
 
 
-def ranking_tasks(found: ShardTables, hand_made: ScanOutcome, seed: int) -> Iterator[ranking.RankingTask]:
+def ranking_tasks(found: ShardTables, folds: int, seed: int) -> Iterator[ranking.RankingTask]:
     """For each fold that has enough to learn from, the training of its network on the other folds' shards.
 
-    Triggers that the hand-made ranking excludes from the background are no examples of noise either.
+    Any trigger of the data, however weak, may be a signal, so the slides that use one are no examples of noise. That
+    costs about a quarter of the weaker glitches, chosen by chance.
     """
-    noise, events = found.background[~found.background["marginal"]], hand_made.triggers
-    for gps in events["gps_H1"][events["excluded"]]:
-        noise = noise[~significance.near(noise, gps)]
+    noise = found.background[~found.background["marginal"]]
+    triggers = np.unique(found.pairs["gps_H1"])
+    noise = noise[(significance.events_used(noise, triggers) < 0).all(axis=0)]
     signals = found.recovered.merge(found.injected[["shard", "injection", "family"]])
     signals = signals[(signals["family"] == TRAINING) & ~signals["marginal"]]
-    for fold in range(FOLDS):
-        examples = [table[table["shard"] % FOLDS != fold] for table in (signals, noise)]
-        if min(map(len, examples)) >= _FEWEST_EXAMPLES:
-            yield ranking.RankingTask(ranking.features(examples[0]), ranking.features(examples[1]), seed)
+    for fold in range(folds):
+        own_signals, own_noise, times = (
+            table[table["shard"] % folds != fold] for table in (signals, noise, found.times)
+        )
+        if min(len(own_signals), len(own_noise)) >= _FEWEST_EXAMPLES:
+            yield ranking.RankingTask(
+                ranking.features(own_signals), ranking.features(own_noise), times["live"].sum(), seed
+            )
 
 
-def cross_validated(networks: Mapping[int, Any], pairs: pd.DataFrame) -> np.ndarray:
+def cross_validated(networks: Sequence[Any], pairs: pd.DataFrame) -> np.ndarray:
     """The learned statistic, each pair's from the network of its shard's fold."""
     statistic = np.empty(len(pairs))
-    for fold, network in networks.items():
-        own = (pairs["shard"] % FOLDS == fold).to_numpy()
+    for fold, network in enumerate(networks):
+        own = (pairs["shard"] % len(networks) == fold).to_numpy()
         statistic[own] = ranking.learned(network, pairs[own])
     return statistic
 

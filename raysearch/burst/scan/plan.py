@@ -18,7 +18,7 @@ from raysearch.formats.strain_files import MASK_BITS
 SHARD_SECONDS = 4096  # which take 0.4 GB, and allow 175,000 slides
 LOWEST_RATE = 1024  # Hz; the waveform classes need the band that this holds
 LEARNING_SECONDS = 1800  # less live time holds too few glitches to learn from
-FOLDS = 2  # each is ranked by a network that learned from the other
+MOST_FOLDS = 4  # each is ranked by a network that learned from the others, so more folds have met more glitches
 TRAINING_INJECTIONS = 6000  # twice as many gain under 1 % in SNR
 _SPARE = 1.02  # of background, for the seconds around confident events that are taken out of it
 _MARGINAL_BACKGROUND = 1e6  # s; marginal pairs are so common that this much measures their rate
@@ -44,7 +44,7 @@ class ScanPlan:
     vetoes: np.ndarray  # GPS segments that fail a flag, or that the user vetoes
     hardware_injections: np.ndarray  # GPS segments
     shards: list[ScanShard]
-    learns: bool
+    folds: int  # shard i is in fold i % folds; 0 for the hand-made ranking
 
 
 def make_plan(settings: ScanSettings) -> ScanPlan:
@@ -63,7 +63,7 @@ def make_plan(settings: ScanSettings) -> ScanPlan:
     if not live_time:
         raise InputError(f"quality flags and vetoes leave nothing of {describe_files(strains)}")
     learns = settings.ranking == "learned" or (settings.ranking == "auto" and live_time >= LEARNING_SECONDS)
-    count = max(math.ceil(segments.duration(spans) / SHARD_SECONDS), FOLDS if learns else 1)
+    count = max(math.ceil(segments.duration(spans) / SHARD_SECONDS), 2 if learns else 1)
     measuring = round(np.clip(live_time / 10, 100, 400)) if settings.injections is None else settings.injections
     parts = _split(spans, count)
     shares = np.array([segments.duration(segments.difference(part, vetoes)) for part in parts]) / live_time
@@ -80,7 +80,8 @@ def make_plan(settings: ScanSettings) -> ScanPlan:
         )
         for index, part in enumerate(parts)
     ]
-    return ScanPlan(strains, vetoes, segments.union(*(strain.injections() for strain in strains)), shards, learns)
+    hardware_injections = segments.union(*(strain.injections() for strain in strains))
+    return ScanPlan(strains, vetoes, hardware_injections, shards, min(len(shards), MOST_FOLDS) if learns else 0)
 
 
 def describe_files(strains: tuple[StoredStrain, ...]) -> str:

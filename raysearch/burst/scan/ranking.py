@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp
 
 from raysearch import streams
 from raysearch.burst.scan import significance
@@ -19,13 +19,19 @@ Columns = dict[str, np.ndarray]
 ONE_GLITCH = 7.0  # log odds against a glitch in one detector, before the other's evidence and the shape count
 TWO_GLITCHES = 26.0  # against chance glitches in both, which no loudness rules out
 MODEL_ERROR = 0.005  # the share of a burst's log odds that calibration and the bank's coarseness may leave over
+UNPOLARISED = 0.06  # the same for a burst of noise, of which the two sites see different polarisations
 
 # The network's, chosen on the same data.
 EVEN_ODDS = 20.0  # the statistic at which its loss is steepest, which lies near one false alarm a year
 NOISE_WEIGHT = 50.0  # of a slide's pair in the loss, so that the loudest few matter most
-LARGEST_CORRECTION = 12.0  # it cannot rescue a pair that is plainly inconsistent, or bury one that is plainly real
-CHANCE_LIMIT = 13.0  # the statistic stays below this minus the log of `significance.chance`, whatever the shape
-JITTER = 0.1  # of each feature's spread; else it would learn single glitches, which fill many slides, by heart
+# Its largest correction, from an hour of data or less and from 16 hours or more; between them it grows as the root of
+# the time. Short data show few of the shapes that noise takes, and a bolder network would promote the others.
+LARGEST_CORRECTION = (3.0, 12.0)
+# It cannot bury a pair. Signals that only one detector sees are among its examples of noise, and where they are
+# many it would learn to distrust their shape.
+LARGEST_DEMOTION = 3.0
+CHANCE_LIMIT = 15.0  # its output stays below this minus the log of `significance.chance`, whatever the shape
+JITTER = 0.15  # of each feature's spread; else it would learn single glitches, which fill many slides, by heart
 
 
 def hand_made(pairs: pd.DataFrame) -> np.ndarray:
@@ -46,7 +52,11 @@ def _unlike_a_glitch(column: Columns) -> np.ndarray:
 
 def _leftovers(column: Columns) -> tuple[np.ndarray, np.ndarray]:
     """The log odds of what the null stream and the lead's residual hold, discounted for loud bursts."""
-    allowance = 1 + MODEL_ERROR * np.maximum(column["log_odds"], 0)
+    loudness = np.maximum(column["log_odds"], 0)
+    template = np.max([column[family] for family in ("wavelet", "bbh", LIGHT_MERGER)], axis=0)
+    # A band of noise explains a quarter more of a white-noise burst than any template does, and less of other bursts.
+    noisy = np.clip(5 * (column["noise"] - template) / (15 + loudness), 0, 1)
+    allowance = 1 + (MODEL_ERROR + UNPOLARISED * noisy) * loudness
     return column["null"] / allowance, column["residual"] / allowance
 
 
@@ -77,22 +87,27 @@ class RankingTask(Task):
 
     monitor = None
     training = TrainingSettings(
-        epochs=1, steps_per_epoch=800, batch_size=1024, learning_rate=5e-3, decay_fraction=1, precision="float32"
+        epochs=1, steps_per_epoch=500, batch_size=512, learning_rate=1e-2, decay_fraction=1, precision="float32"
     )
 
-    def __init__(self, signals: np.ndarray, background: np.ndarray, seed: int) -> None:
+    def __init__(self, signals: np.ndarray, background: np.ndarray, live_time: float, seed: int) -> None:
+        """The slides are those of `live_time` s of data."""
         self.signals, self.background, self.seed = signals, background, seed
+        self.largest_correction = float(np.clip(LARGEST_CORRECTION[0] * np.sqrt(live_time / 3600), *LARGEST_CORRECTION))
 
     def source(self, bank: Any) -> Source:
-        size = self.training.batch_size
-        is_signal = np.arange(size) % 4 == 0
-        examples = np.concatenate([self.signals, self.background])
+        """The two targets are an example's weight as a signal, and as noise."""
+        size, signals = self.training.batch_size, self.training.batch_size // 4
+        # Only slides near the threshold move the loss, so they are drawn up to 30 times as often, and weigh less.
+        often = 0.03 + expit((self.background[:, 0].astype(float) - EVEN_ODDS + 6) / 2)
+        cumulative, weights = np.cumsum(often), NOISE_WEIGHT * often.mean() / often
 
         def block(index: int) -> Batch:
             rng = streams.generator(self.seed, "scan/ranking", index)
-            rows = len(self.signals) + rng.integers(len(self.background), size=size)
-            rows[is_signal] = rng.integers(len(self.signals), size=is_signal.sum())
-            return examples[rows], is_signal[:, None].astype(np.float32)
+            noise = np.searchsorted(cumulative, rng.uniform(0, cumulative[-1], size - signals))
+            targets = np.zeros((size, 2), np.float32)
+            targets[:signals, 0], targets[signals:, 1] = 1, weights[noise]
+            return np.concatenate([rng.choice(self.signals, signals), self.background[noise]]), targets
 
         return lambda split, start, count: streams.from_blocks(block, size, start, count)
 
@@ -104,20 +119,24 @@ class RankingTask(Task):
         x = keras.layers.GaussianNoise(JITTER)(x)
         for _ in range(2):
             x = keras.layers.Dense(64, "silu", kernel_regularizer=keras.regularizers.L2(3e-5))(x)
-        correction = keras.ops.tanh(keras.layers.Dense(1, kernel_initializer="zeros")(x) / LARGEST_CORRECTION)
-        statistic = inputs[:, :1] + LARGEST_CORRECTION * correction
+        correction = keras.ops.tanh(keras.layers.Dense(1, kernel_initializer="zeros")(x) / self.largest_correction)
+        statistic = inputs[:, :1] + self.largest_correction * correction
         return keras.Model(inputs, statistic - keras.ops.softplus(statistic - CHANCE_LIMIT - inputs[:, 1:2]))
 
     def compile(self, model: Any, optimizer: Any) -> None:
         ops = networks.import_keras().ops
 
-        def loss(is_signal: Any, statistic: Any) -> Any:
-            margin = statistic - EVEN_ODDS
-            return is_signal * ops.softplus(-margin) + NOISE_WEIGHT * (1 - is_signal) * ops.softplus(margin)
+        def loss(weights: Any, statistic: Any) -> Any:
+            margin = statistic[:, 0] - EVEN_ODDS
+            return weights[:, 0] * ops.softplus(-margin) + weights[:, 1] * ops.softplus(margin)
 
         model.compile(optimizer, loss)
 
 
 def learned(network: Any, pairs: pd.DataFrame) -> np.ndarray:
     """The statistic [n] of a network that a `RankingTask` has trained."""
-    return networks.predict(network, features(pairs), 2**14, sizes=1)[:, 0].astype(float) if len(pairs) else np.empty(0)
+    if pairs.empty:
+        return np.empty(0)
+    inputs = features(pairs)
+    corrected = networks.predict(network, inputs, 2**14, sizes=1)[:, 0]
+    return np.logaddexp(corrected, inputs[:, 0] - LARGEST_DEMOTION, dtype=float)

@@ -11,13 +11,12 @@ import pandas as pd
 from raysearch import streams
 from raysearch.burst.scan import coherence, coincidence, events, fitting, injections, series
 from raysearch.burst.scan.bank import BurstBank
-from raysearch.burst.scan.coincidence import Leads
-from raysearch.burst.scan.grid import CELLS_BEFORE, CELLS_PER_SECOND, power
+from raysearch.burst.scan.coincidence import LOUD_SNR, Leads
+from raysearch.burst.scan.grid import CELLS_BEFORE, CELLS_PER_SECOND
 from raysearch.burst.scan.plan import ScanPlan, ScanShard, describe_files
 from raysearch.errors import InputError
 from raysearch.formats.folder import Table
 
-LOUD_SNR = 20.0  # from which one detector's transient is listed even though it made no trigger
 _SPECTRA = 4  # times at which the spectra for the bank are measured
 
 
@@ -117,9 +116,8 @@ def scan_shard(scanner: Scanner, shard: ScanShard) -> Table:
 
 
 def _loud_leads(data: series.JointSeries, leads: Leads) -> pd.DataFrame:
-    snr = np.sqrt(power(leads.waveforms).sum(axis=1), dtype=float)
     gps = data.gps[leads.cell] + leads.model["time"] - CELLS_BEFORE / CELLS_PER_SECOND
-    return pd.DataFrame({"gps": gps, "detector": leads.detector, "snr": snr})[snr >= LOUD_SNR]
+    return pd.DataFrame({"gps": gps, "detector": leads.detector, "snr": leads.snr.astype(float)})[leads.snr >= LOUD_SNR]
 
 
 def reconstruct_again(scanner: Scanner, gps: float, detector: int) -> events.Reconstruction:

@@ -11,7 +11,7 @@ from raysearch.burst.scan.coincidence import trials
 from raysearch.cw.constants import YEAR
 
 CLUSTER = 1.0  # s within which only the best pair counts, and which an excluded trigger takes out of the background
-LIKELY = 0.1  # false alarms expected in the whole scan, below which a trigger is more likely a signal than noise
+FALSE_SHARE = 0.1  # of the triggers that are taken for signals, which noise may be expected to give
 CONFIDENT_RATE = 1 / YEAR  # Hz
 CONFIDENT_SLIDES = 100  # in shorter data, an event is confident if it beats at least so many slides
 
@@ -59,9 +59,12 @@ def cluster(pairs: pd.DataFrame) -> pd.DataFrame:
     return best.sort_values("statistic", ascending=False, kind="stable", ignore_index=True)
 
 
-def near(pairs: pd.DataFrame, gps: float) -> np.ndarray:
-    """Which pairs use either detector's data around this time."""
-    return np.minimum(*(np.abs(pairs[key].to_numpy() - gps) for key in ("gps_H1", "gps_L1"))) <= CLUSTER
+def events_used(pairs: pd.DataFrame, events: np.ndarray) -> np.ndarray:
+    """[2, n] Which of the GPS times `events` each pair's data in H1 and in L1 lie at; -1 for none."""
+    order = np.argsort(events)
+    known = pd.Index(events[order])
+    found = [known.get_indexer(pairs[key], "nearest", tolerance=CLUSTER) for key in ("gps_H1", "gps_L1")]
+    return np.append(order, -1)[np.array(found)]
 
 
 def assess(
@@ -79,23 +82,36 @@ def assess(
     statistics, weights = slid["statistic"].to_numpy(), slid["weight"].to_numpy()
     own_statistic, strong = triggers["statistic"].to_numpy(), ~triggers["marginal"].to_numpy()
     whole = SlideBackground(statistics, np.cumsum(weights), slid_time, ceiling)
-    excluded = strong & (triggers["hardware_injection"].to_numpy() | (whole.rate(own_statistic) * live_time <= LIKELY))
-    exclusions = sum((near(slid, gps) for gps in triggers["gps_H1"][excluded]), np.zeros(len(slid), int))
+    injected = triggers["hardware_injection"].to_numpy()
+    excluded = strong.copy()
+    excluded[~injected] &= _likely_signals(whole.rate(own_statistic[~injected]) * live_time)
+    used = events_used(slid, triggers["gps_H1"].to_numpy()[excluded])
+    event = used.max(axis=0)
 
     def time_without(events: int) -> float:
         return slid_time * max(1 - 2 * CLUSTER * events / live_time, 0.1) ** 2
 
-    kept = exclusions == 0
+    kept = event < 0
     background = SlideBackground(statistics[kept], np.cumsum(weights[kept]), time_without(excluded.sum()), ceiling)
     louder = background.louder(own_statistic)
-    for row in np.flatnonzero(excluded):
-        own = near(slid, triggers["gps_H1"][row]) & (exclusions == 1)
-        louder[row] += weights[own & (statistics >= own_statistic[row])].sum()
+    own = ~kept & ((used == event) | (used < 0)).all(axis=0)  # pairs that use one excluded trigger and no other
+    outranks = statistics[own] >= own_statistic[excluded][event[own]]
+    louder[excluded] += np.bincount(event[own], weights[own] * outranks, minlength=excluded.sum())
     time = np.where(excluded, time_without(excluded.sum() - 1), background.time)
     rate, unbeaten = (louder + 1) / time, (louder == 0) & (time >= CONFIDENT_SLIDES * live_time)
     confident = excluded & (unbeaten | (rate <= CONFIDENT_RATE))
     columns = {"louder_in_slides": louder.round().astype(int), "far_hz": rate, "confident": confident}
     return triggers.assign(**columns, excluded=excluded), background
+
+
+def _likely_signals(expected: np.ndarray) -> np.ndarray:
+    """Which triggers to take for signals, from the false alarms `expected` [n] above each, loudest first.
+
+    This is the rule of Benjamini and Hochberg (1995): the more signals the data hold, the further down it reaches.
+    In pure noise it takes any trigger at all in only `FALSE_SHARE` of scans.
+    """
+    rank = np.arange(1, len(expected) + 1)
+    return rank <= rank[expected <= FALSE_SHARE * rank].max(initial=0)
 
 
 def _ceiling(slid: pd.DataFrame) -> float:

@@ -14,7 +14,7 @@ from raysearch import fingerprints, parallel
 from raysearch.burst import sets
 from raysearch.burst.scan import events, fitting, grid, outcome, ranking, sensitivity, shard, sky
 from raysearch.burst.scan.outcome import ScanOutcome
-from raysearch.burst.scan.plan import FOLDS, ScanPlan, describe_files, make_plan
+from raysearch.burst.scan.plan import ScanPlan, describe_files, make_plan
 from raysearch.burst.scan.settings import ScanSettings
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
@@ -68,11 +68,11 @@ def scan(settings: ScanSettings, folder: Folder, engine: Engine) -> None:
                     "once gaps, vetoes and filter edges are skipped; time slides need over a second"
                 )
             hand_made = outcome.conclude(plan, found, ranking.hand_made)
-            learned = _learn(plan, found, hand_made, settings.seed, out) if plan.learns else None
+            learned = _learn(plan, found, settings.seed, out) if plan.folds else None
             result = learned or hand_made
             shown = result.triggers["confident"] | (result.triggers.index < ALWAYS_PORTRAYED)
             portrayed = result.triggers[shown][: settings.events]
-            portraits = list(pool.map(_portray, portrayed.to_dict("records")))
+            portraits = dict(zip(portrayed.index, pool.map(_portray, portrayed.to_dict("records")), strict=True))
         _write(out, found.times, result, hand_made, portraits)
 
 
@@ -84,18 +84,16 @@ def describe(folder: Folder) -> str:
     return "\n".join([*lines, f"{len(triggers)} triggers: {folder.location}/{TRIGGERS_FILE}"])
 
 
-def _learn(
-    plan: ScanPlan, found: shard.ShardTables, hand_made: ScanOutcome, seed: int, out: RunFolder
-) -> ScanOutcome | None:
-    tasks = list(outcome.ranking_tasks(found, hand_made, seed))
-    if len(tasks) < FOLDS:
+def _learn(plan: ScanPlan, found: shard.ShardTables, seed: int, out: RunFolder) -> ScanOutcome | None:
+    tasks = list(outcome.ranking_tasks(found, plan.folds, seed))
+    if len(tasks) < plan.folds:
         log.warning("The time slides hold too few pairs to learn from, so the ranking is the hand-made one")
         return None
     log.info("Learning the ranking")
-    trained = {}
+    trained = []
     for fold, task in enumerate(tasks):
         out.train(task, LocalEngine().train, f"ranking-{fold}")  # it takes less time than Ray needs to start a trainer
-        trained[fold] = networks.load(out / f"ranking-{fold}", jit_compile=False)
+        trained.append(networks.load(out / f"ranking-{fold}", jit_compile=False))
     return outcome.conclude(plan, found, functools.partial(outcome.cross_validated, trained))
 
 
@@ -113,9 +111,10 @@ def _portray(scanner: shard.Scanner, trigger: dict[str, Any]) -> Portrait:
 
 
 def _write(
-    out: RunFolder, times: pd.DataFrame, result: ScanOutcome, hand_made: ScanOutcome, portraits: list[Portrait]
+    out: RunFolder, times: pd.DataFrame, result: ScanOutcome, hand_made: ScanOutcome, portraits: dict[int, Portrait]
 ) -> None:
-    areas = pd.Series([portrait.area for portrait in portraits], dtype=float)
+    """`portraits` are keyed by their triggers' rows."""
+    areas = pd.Series({row: portrait.area for row, portrait in portraits.items()}, dtype=float)
     triggers = result.triggers[outcome.TRIGGER_COLUMNS].assign(sky_area_deg2=areas)
     efficiency = sensitivity.table(result.injected, result.background, hand_made.injected, hand_made.background)
     summary = {
@@ -140,16 +139,17 @@ def _write(
         "efficiency": dict(efficiency),
         "background": {"statistic": background.statistics, "far_hz": background.counts / background.time},
         "waveforms": {
-            "gps": triggers["gps"][: len(portraits)],
-            "start": [portrait.start for portrait in portraits],
-            "H1": [portrait.waveforms[0] for portrait in portraits],
-            "L1": [portrait.waveforms[1] for portrait in portraits],
+            "gps": triggers["gps"][list(portraits)],
+            "start": [portrait.start for portrait in portraits.values()],
+            "H1": [portrait.waveforms[0] for portrait in portraits.values()],
+            "L1": [portrait.waveforms[1] for portrait in portraits.values()],
         },
     }
     for name, columns in tables.items():
         out.write_table(f"{name}.parquet", columns)
-    for gps, portrait in zip(triggers["gps"], portraits, strict=False):
+    for row, portrait in portraits.items():
+        gps = triggers["gps"][row]
         out.write_bytes(f"event-{gps:.3f}.png", portrait.picture)
         out.write_bytes(f"event-{gps:.3f}.fits", portrait.sky_map)
     out.write_json(EVALUATION_FILE, summary)
-    scan_report.write(out, summary, result, efficiency, [portrait.picture for portrait in portraits])
+    scan_report.write(out, summary, result, efficiency, [portrait.picture for portrait in portraits.values()])
