@@ -21,7 +21,7 @@ import raysearch
 from benchmarks import burst_data
 from raysearch.burst import waveforms as wf
 from raysearch.burst.scan import outcome, significance
-from raysearch.burst.scan.plan import FOLDS
+from raysearch.burst.scan.plan import MOST_FOLDS
 from raysearch.burst.scan.shard import ShardTables
 from raysearch.cw.constants import YEAR
 from raysearch.formats.folder import Folder
@@ -29,6 +29,7 @@ from raysearch.models import networks
 
 FILES_A_DAY = 22
 DAYS = 2
+SEED = 20
 
 
 def scan(files: list[Path], out: Path, *options: str) -> None:
@@ -59,10 +60,14 @@ def counts(out: Path) -> None:
         print(f"Triggers where the slides predict {expected}: {found}")
 
 
+def stored_shards(out: Path) -> ShardTables:
+    shards = Folder(out / "shards")
+    return ShardTables.join(map(shards.read_table, shards.names()))
+
+
 def rates(stating: Path, independent: Path) -> None:
-    trained = {fold: networks.load(Folder(stating / f"ranking-{fold}")) for fold in range(FOLDS)}
-    shards = Folder(independent / "shards")
-    found = ShardTables.join(map(shards.read_table, shards.names()))
+    trained = [networks.load(Folder(stating / f"ranking-{fold}")) for fold in range(MOST_FOLDS)]
+    found = stored_shards(independent)
     slid = found.background[~found.background["marginal"]]
     statistics = significance.cluster(slid.assign(statistic=outcome.cross_validated(trained, slid)))["statistic"]
     stated, years = pd.read_parquet(stating / "background.parquet"), found.times["background"].sum() / YEAR
@@ -79,12 +84,12 @@ def main() -> None:
     arguments = parser.parse_args()
     scratch = arguments.scratch
     if not (scratch / "H1").exists():
-        burst_data.simulate(scratch, DAYS * FILES_A_DAY * burst_data.FILE_SECONDS, "test", seed=1)
+        burst_data.simulate(scratch, DAYS * FILES_A_DAY * burst_data.FILE_SECONDS, "test", SEED)
     files = sorted(scratch.glob("?1/*.hdf5"), key=lambda path: path.name.split("-")[2])
     if "speed" in arguments.parts:
         scan(files[: 2 * FILES_A_DAY], scratch / "speed")
     if "sensitivity" in arguments.parts:
-        scan(files[2 * FILES_A_DAY : 4 * FILES_A_DAY], scratch / "sensitivity", "--set", "injections=2000")
+        scan(files[2 * FILES_A_DAY : 4 * FILES_A_DAY], scratch / "sensitivity", "--set", "injections=4000")
         sensitivity(scratch / "sensitivity")
     if "rates" in arguments.parts:
         rates(scratch / "speed", scratch / "sensitivity")

@@ -18,13 +18,14 @@ import scipy.stats
 import raysearch
 from benchmarks import burst_data
 from benchmarks.burst_data import START, Addition
+from benchmarks.burst_days import stored_shards
 from raysearch import streams
-from raysearch.burst.scan import coincidence, events, fitting, populations, series, shard, sky
+from raysearch.burst.scan import coincidence, events, fitting, outcome, populations, ranking, series, shard, sky
 from raysearch.burst.scan.plan import make_plan
 from raysearch.burst.scan.settings import ScanSettings
 from raysearch.cw.constants import YEAR
 
-SEEDS = {"tuning": 10, "test": 11}
+SEEDS = {"tuning": 10, "test": 22}
 
 
 def share(passed: np.ndarray) -> str:
@@ -40,7 +41,8 @@ def loudest_at(
     return np.where(near.any(axis=1), triggers[key].to_numpy()[near.argmax(axis=1)], missing)
 
 
-def coincident(scratch: Path, subset: str) -> None:
+def crowded_strain(scratch: Path, subset: str) -> tuple[list[str], list[np.ndarray]]:
+    """The files, and the times of their pairs of glitches, sine-Gaussians, light mergers and heavy mergers."""
     rng, seconds = streams.generator(SEEDS[subset], "coincident"), 4 * 3600
     slots = rng.permutation(np.arange(35, seconds - 35, 70) + rng.uniform(-20, 20, 205))
     pairs, bursts, light, heavy = np.split(slots[:200], [60, 160, 180])
@@ -53,43 +55,57 @@ def coincident(scratch: Path, subset: str) -> None:
         more += burst_data.draw_burst(rng, populations.CLASSES["sine-gaussian"], 10, time)[0]
     for family, times in zip(populations.MERGERS.values(), (light, heavy), strict=True):
         more += [each for time in times for each in burst_data.draw_burst(rng, family, rng.uniform(12, 30), time)[0]]
-    files = burst_data.simulate(scratch, seconds, subset, SEEDS[subset], more)
-    for ranking in ("learned", "hand-made"):
-        settings = {"engine": "local", "tracking": False, "injections": 0, "events": 0, "ranking": ranking}
-        triggers = raysearch.scan_strain(files, out=scratch / ranking, **settings).triggers
+    return burst_data.simulate(scratch, seconds, subset, SEEDS[subset], more), [pairs, bursts, light, heavy]
+
+
+def coincident(scratch: Path, subset: str) -> None:
+    files, (pairs, bursts, light, heavy) = crowded_strain(scratch, subset)
+    result = raysearch.scan_strain(files, out=scratch / "scan", engine="local", tracking=False, injections=0, events=0)
+    hand_made = outcome.conclude(
+        make_plan(ScanSettings(strain=files)), stored_shards(scratch / "scan"), ranking.hand_made
+    )
+    for label, triggers in (("learned", result.triggers), ("hand-made", hand_made.triggers)):
         second = np.sort(loudest_at(triggers, pairs))[-2]
-        print(f"With the {ranking} ranking, the second loudest pair of glitches has {second:.1f}")
+        print(f"With the {label} ranking, the second loudest pair of glitches has {second:.1f}")
         for name, times in (("Sine-Gaussians", bursts), ("Light mergers", light), ("Heavy mergers", heavy)):
             yearly = loudest_at(triggers, times, "far_hz", np.inf) <= 1 / YEAR
             print(f"  {name} above it: {share(loudest_at(triggers, times) > second)}; at one a year: {share(yearly)}")
 
 
-def coverage(scratch: Path, subset: str, count: int = 360) -> None:
-    rng = streams.generator(SEEDS[subset], "sky")
-    names = np.resize(list(populations.MEASURED), count)
-    times, snr = 10 + 5 * np.arange(count) + rng.random(count), 10 * 3 ** rng.random(count)
-    drawn = [
-        burst_data.draw_burst(rng, populations.MEASURED[n], *each) for n, *each in zip(names, snr, times, strict=True)
-    ]
-    files = burst_data.simulate(scratch, 5 * count + 20, subset, SEEDS[subset], [a for each, *_ in drawn for a in each])
+def recovered_bursts(scratch: Path, subset: str, count: int) -> tuple[events.Reconstruction, pd.DataFrame]:
+    """The triggers of strain with `count` bursts of all families, and the truth of each one that is found."""
+    rng, spacing = streams.generator(SEEDS[subset], "sky"), 5
+    truth, additions = [], []
+    for index, family in enumerate(np.resize(list(populations.MEASURED), count)):
+        time, snr = 10 + spacing * index + rng.random(), 10 * 3 ** rng.random()
+        added, (right_ascension, declination, _), response = burst_data.draw_burst(
+            rng, populations.MEASURED[family], snr, time
+        )
+        additions += added
+        pixel = healpy.ang2pix(sky.NSIDE, np.pi / 2 - declination, right_ascension)
+        truth.append({"family": family, "gps": START + time, "snr": snr, "pixel": pixel, "volume": response**3})
+    files = burst_data.simulate(scratch, spacing * count + 20, subset, SEEDS[subset], additions)
     plan = make_plan(ScanSettings(strain=files, ranking="hand-made"))
-    bank = shard.prepare(plan, fitting.analytic_examples(0), 0).bank
-    data, _ = series.load(plan.strains, plan.shards[0].spans, plan.vetoes)
-    leads = coincidence.find_leads(bank, data, plan.shards[0].lead_cut)
+    (whole,), bank = plan.shards, shard.prepare(plan, fitting.analytic_examples(0), 0).bank
+    data, _ = series.load(plan.strains, whole.spans, plan.vetoes)
+    leads = coincidence.find_leads(bank, data, whole.lead_cut)
     pairs = coincidence.find_pairs(data, leads, 0, 0)
     lead = pairs.lead[~pairs.marginal]
     found = events.reconstruct(bank, data, leads.detector[lead], leads.cell[lead])
-    measured, rows = pd.DataFrame(events.parameters(found)), []
-    for name, time, true_snr, (_, (right_ascension, declination, _), response) in zip(
-        names, times, snr, drawn, strict=True
-    ):
-        for row in measured[np.abs(measured["gps"] - START - time) < 0.4].nlargest(1, "snr").index:
-            probability = events.sky_map(found, row)
-            level = sky.credible_level(probability)[healpy.ang2pix(sky.NSIDE, np.pi / 2 - declination, right_ascension)]
-            rows.append(
-                (name, true_snr, measured["snr"][row] / true_snr, response**3, level, sky.area(probability, 0.9))
-            )
-    table = pd.DataFrame(rows, columns=["family", "snr", "snr_ratio", "volume", "level", "area"])
+    measured = pd.DataFrame(events.parameters(found))
+    rows = [
+        burst | {"row": row, "snr_ratio": measured["snr"][row] / burst["snr"]}
+        for burst in truth
+        for row in measured[np.abs(measured["gps"] - burst["gps"]) < 0.4].nlargest(1, "snr").index
+    ]
+    return found, pd.DataFrame(rows)
+
+
+def coverage(scratch: Path, subset: str) -> None:
+    found, table = recovered_bursts(scratch, subset, 810)
+    for index, row, pixel in table[["row", "pixel"]].itertuples():
+        probability = events.sky_map(found, row)
+        table.loc[index, ["level", "area"]] = sky.credible_level(probability)[pixel], sky.area(probability, 0.9)
     table["held"] = table["level"] <= 0.9
     print(f"The 90 % region holds {share(table['held'])}; the 50 % region {share(table['level'] <= 0.5)}")
     print(f"Weighted as sources uniform in volume: {100 * np.average(table['held'], weights=table['volume']):.0f} %")

@@ -3,7 +3,7 @@
     python -m venv PEER && PEER/bin/pip install pycwb==1.1.0rc1
     RAYSEARCH_TEST_DATA=FOLDER python -m benchmarks.burst_pycwb PEER SCRATCH
 
-The strain holds bursts of the five classes. Each search sets its threshold on time slides that leave them out.
+Each search sets its threshold on time slides of the strain, and then looks at the same strain with bursts added.
 PycWB has the settings of its GWOSC template, but a lower cut and half the band, and it gets whichever of two rankings
 serves it better. Its catalogue of wavelet overlaps is made here, so that it downloads nothing, and is not timed.
 """
@@ -27,9 +27,9 @@ from raysearch.data.strain import find_strain
 from raysearch.formats import yaml_files
 
 SECONDS, EDGE = 600, 10
-LAGS = 40
-LOUDER = 3  # triggers of PycWB's slides above the threshold, which sets the false-alarm rate
-CLEAR = 0.5  # s either side of a burst that are left out of PycWB's slides
+SEED = 21
+LAGS = 60
+RANK = 4  # the trigger of PycWB's slides that is its threshold, which sets the false-alarm rate
 SNRS = (8, 12)
 CATALOGUE = "OverlapCatalog8-128.bin"
 PEER_SETTINGS = {
@@ -60,7 +60,7 @@ def write_data(folder: Path, more: list[burst_data.Addition]) -> None:
     from gwpy.timeseries import TimeSeries
 
     seconds = SECONDS + 2 * EDGE
-    for name, stored in find_strain(burst_data.simulate(folder, seconds, "test", 1, more)).items():
+    for name, stored in find_strain(burst_data.simulate(folder, seconds, "test", SEED, more)).items():
         frame = folder / f"{name[0]}-{name}_SIMULATED-{START}-{seconds}.gwf"
         samples = stored.read(START, START + seconds).samples
         TimeSeries(samples, t0=START, sample_rate=stored.rate, name=f"{name}:STRAIN").write(frame)
@@ -95,28 +95,25 @@ def main() -> None:
     if not (catalogue := arguments.scratch / CATALOGUE).exists():
         make = [peer / "bin" / "python", "-m", "wdm_wavelet.catalog", "--levels", "8", "16", "32", "64", "128"]
         subprocess.run([*make, "--output", catalogue], check=True)
-    rng, times = streams.generator(1, "peer"), EDGE + 8 + 7.35 * np.arange(80)
+    rng, times = streams.generator(SEED, "peer/bursts"), EDGE + 8 + 7.35 * np.arange(80)
     names, snr = np.resize(wf.CLASSES, len(times)), np.resize(SNRS, len(times))
     if not signals.exists():
         drawn = [
             burst_data.draw_burst(rng, populations.CLASSES[n], *each)
             for n, *each in zip(names, snr, times, strict=True)
         ]
-        burst_data.simulate(noise, SECONDS + 2 * EDGE, "test", 1)
+        write_data(noise, [])
         write_data(signals, [addition for additions, *_ in drawn for addition in additions])
 
     def show(label: str, found: np.ndarray) -> None:
         print(f"{label}: {'; '.join(f'SNR {each}: {share(found[snr == each])}' for each in SNRS)}")
 
-    triggers, peer_cpu = run_peer(peer, signals, LAGS + 1)
-    found, slid = triggers[triggers["lag_idx"] == 0], triggers[triggers["lag_idx"] > 0]
-    for key in ("time_H1", "time_L1"):
-        slid = slid[np.abs(slid[key].to_numpy() - START - times[:, None]).min(axis=0) > CLEAR]
-    rate = LOUDER / (LAGS * SECONDS * (1 - 2 * CLEAR * len(times) / SECONDS) ** 2)
+    (slid, peer_cpu), (found, _) = run_peer(peer, noise, LAGS + 1), run_peer(peer, signals, 1)
+    slid, rate = slid[slid["lag_idx"] > 0], RANK / (LAGS * SECONDS)
     print(f"At {rate * 86400:.1f} false alarms a day. PycWB's {LAGS} slides hold {len(slid)} triggers")
     for key in ("rho", "rho_alt"):
         for least in (0.5, 0.7):
-            threshold = np.append(np.sort(slid[key][slid["net_cc"] > least])[::-1], LOUDER * [0] + [0])[LOUDER]
+            threshold = np.sort([*slid[key][slid["net_cc"] > least], *np.zeros(RANK)])[-RANK]
             kept = found[found["net_cc"] > least].sort_values(key, ascending=False)
             show(f"PycWB, {key} > {threshold:.2f}, netcc > {least}", loudest_at(kept, times, key) > threshold)
     our_cpu, _ = run_ours(noise), run_ours(signals, "slides=1")
