@@ -145,7 +145,7 @@ def wait_for(condition, process=None, seconds=400):
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"
         assert process is None or process.poll() is None, process.communicate()[0]
-        time.sleep(0.05)
+        time.sleep(0.1)
     return value
 
 

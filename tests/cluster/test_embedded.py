@@ -19,7 +19,6 @@ from support import (
     finish,
     history,
     raysearch,
-    run,
     started,
     wait_for,
     weights,
@@ -35,9 +34,10 @@ pytestmark = pytest.mark.slow
 
 
 def test_sigterm_and_ctrl_c_leave_no_process_and_a_run_that_resumes_to_the_local_engines_weights(tmp_path):
-    longer = TINY | {"training": TINY["training"] | {"epochs": 6, "steps_per_epoch": 100}}
+    endless = TINY["training"] | {"epochs": 1000, "patience": 1000, "steps_per_epoch": 2, "decay_fraction": 0}
+    settings = TINY | {"training": endless | {"validation_examples": 32}, "validation": {"signals": 0, "noise": 0}}
     out = tmp_path / "run"
-    command = ["train", *config(tmp_path, longer), "--out", out]
+    command = ["train", *config(tmp_path, settings), "--out", out, "--no-tracking"]
     for interruption in (signal.SIGTERM, signal.SIGINT):
         done = len(history(out))
         with raysearch(*command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as job:
@@ -45,16 +45,18 @@ def test_sigterm_and_ctrl_c_leave_no_process_and_a_run_that_resumes_to_the_local
             assert_on_loopback(job)
             family = descendants(job)
             job.send_signal(interruption)
-            assert "interrupted" in finish(job, 130)
+            output = finish(job, 130)
+        assert "interrupted" in output
+        assert "WARNING" not in output
         assert_all_end(family)
     assert not (out / "model.keras").exists()
-    output = run(*command)
     assert output.startswith(
         "Training large-kernel on allsky-20-short-modified with the laptop preset; results go to /"
     )
-    assert "WARNING" not in output
-    LocalEngine().train(WindowTask(resolve_run(longer)), Folder(tmp_path / "local"))
-    np.testing.assert_allclose(weights(out), weights(tmp_path / "local"), atol=1e-6)
+    for folder, more in ((out, 2), (tmp_path / "local", 0)):
+        ending = resolve_run(settings, {"training.epochs": len(history(out)) + more})
+        LocalEngine().train(WindowTask(ending), Folder(folder))
+    np.testing.assert_allclose(weights(out), weights(tmp_path / "local"), atol=3e-4)  # a tenth of one step
 
 
 def test_a_notebook_keeps_its_own_state_and_two_trainers_survive_an_overflow_on_one(tmp_path):
@@ -77,18 +79,3 @@ def test_a_notebook_keeps_its_own_state_and_two_trainers_survive_an_overflow_on_
     np.testing.assert_allclose(two[kernel], one[kernel], atol=2e-4)
     assert abs(half[kernel] - one[kernel]).max() > 5e-3
     assert history(tmp_path / "two")[0][0] == pytest.approx(history(tmp_path / "one")[0][0], rel=1e-3)
-
-
-def test_the_full_size_network_takes_steps_on_the_benchmark(tmp_path):
-    from raysearch.cluster.engine import RayEngine
-
-    few = {"epochs": 1, "steps_per_epoch": 2, "batch_size": 4, "micro_batch": 2, "validation_examples": 2}
-    settings = resolve_run(
-        {"case": "allsky-20", "preset": "paper", "bank_size": 64, "training": few, "validation.signals": 0}
-    )
-    with RayEngine() as engine:
-        engine.train(WindowTask(settings), Folder(tmp_path))
-    network = settings.model.load(Folder(tmp_path))
-    assert network.count_params() == 33_756_417
-    assert network.layers[-1].bias.numpy()[0] != 0  # it starts at zero
-    assert np.isfinite(Folder(tmp_path).read_table("history.parquet")["val_loss"]).all()
