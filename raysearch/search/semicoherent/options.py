@@ -15,7 +15,7 @@ from raysearch.cw import source
 from raysearch.cw.constants import DAY, MAX_ACCELERATION
 from raysearch.models.cascade.codebooks import ANTENNA_MISMATCH
 from raysearch.search.semicoherent import costs, forecast, tree, wandering
-from raysearch.search.semicoherent.design import RADIANS_PER_BIN, CellDesign, rungs_between, timeline_for
+from raysearch.search.semicoherent.design import BROAD_PEAKS, RADIANS_PER_BIN, CellDesign, rungs_between, timeline_for
 from raysearch.search.semicoherent.space import Grid, Space, ring_height
 from raysearch.search.semicoherent.timeline import Moments, track_metric
 
@@ -178,6 +178,8 @@ class Options:
 
         mismatch = self._mismatch(segments, grid, variances, (spacing**2 * segments.stiffness / 12))
         cuts = forecast.cuts(segments.sums, SURVIVORS, grid.sky_step * self.freq)
+        if self.space.case.span > BROAD_PEAKS and not self.space.case.orbit:
+            cuts *= np.interp(blocks * block / 3600, *forecast.SEGMENT_CUTS)
         depths = segments.depths((np.log(cuts)[:, None], np.log(mismatch)))
         shortfall = forecast.BINARY_DEPTH if self.space.case.orbit else 1
         depths *= shortfall
