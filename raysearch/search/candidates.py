@@ -57,6 +57,7 @@ class Caution(enum.IntFlag):
     LINE_LIKE = enum.auto()
     POOR_FREQUENCY = enum.auto()
     HIDES_OTHERS = enum.auto()
+    OUT_OF_BUDGET = enum.auto()
 
     def text(self) -> str:
         return "; ".join(_CAUTION_TEXTS[each] for each in self)
@@ -66,6 +67,7 @@ _CAUTION_TEXTS = {
     Caution.LINE_LIKE: "a line in one detector fits about as well",
     Caution.POOR_FREQUENCY: "the data cannot tell its frequency from a Doppler shift",
     Caution.HIDES_OTHERS: "it is so loud that far quieter sources may be merged into it",
+    Caution.OUT_OF_BUDGET: "the budget did not allow a second search of all the sky for weak sources under it",
 }
 
 

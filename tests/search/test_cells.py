@@ -14,6 +14,7 @@ from raysearch.search.semicoherent.bank import CellBank
 from raysearch.search.semicoherent.cells import CellSearch
 from raysearch.search.semicoherent.design import CellDesign
 from raysearch.search.semicoherent.ladder import Ladder
+from raysearch.search.semicoherent.slabs import fitting
 from raysearch.search.semicoherent.space import Grid, Space
 from raysearch.search.semicoherent.spectra import BlockSpectra
 
@@ -52,6 +53,21 @@ def test_cells_fill_the_space_once(grid):
     np.testing.assert_array_equal(grid.cells_at(grid.places(cells, rng.uniform(size=(2000, 4)))), cells)
     every = np.arange(grid.count)
     assert np.prod(grid.places(every, 1) - grid.places(every, 0), 1).sum() == pytest.approx(1)
+
+
+def test_slabs_hold_every_cell_once_and_their_sources_stay_in_the_band():
+    design, rng = design_for(grid=Grid((3,), 12)), streams.generator(0, "slabs")
+    space, grid, timeline = design.space, design.grid, design.timeline
+    slabs = fitting(space, grid, FREQ, lambda sources: band.spread(timeline, sources), 0.012)
+    places = space.random_places(rng, 3000)
+    cells, points = grid.cells_at(places), timeline.basis.coordinates(space.sources(places, FREQ))
+    assert 4 < len(slabs) < grid.count / 8
+    assert sorted(cell for slab in slabs for cell in slab[np.arange(len(slab))]) == list(range(grid.count))
+    for slab in slabs:
+        own, windows = slab.places_of(cells), band.windows_following(timeline, slab.sources(space, FREQ), 0)
+        np.testing.assert_array_equal(own >= 0, np.isin(cells, slab[np.arange(len(slab))]))
+        offsets = timeline.slope[::7] @ points[own >= 0].T - windows.track[::7, :, None]
+        assert np.abs(offsets).max() * BLOCK < windows.length / 2 - 1
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def test_the_command_finds_a_signal_that_pyfstat_confirms_and_resumes(files, tmp
     assert names["two_f"] == pytest.approx(found["two_f"][0], rel=0.05)
     assert files.lals_two_f(names["best"], (1e-23, 1.5e-23)) == pytest.approx(found["two_f_search"][0], rel=0.02)
 
-    shards = sorted(Path("results/shards/noise").iterdir())
+    shards = sorted(Path("results/shards/batches").iterdir())
     kept = shards[0].stat().st_mtime_ns
     shards[1].unlink()
     out.delete("candidates.parquet")

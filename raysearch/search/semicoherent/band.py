@@ -1,7 +1,8 @@
 """A region's data: read from the SFTs a few days at a time, and cleared of lines.
 
 Each chunk of days holds only the band in which the region's sources then lie. Its samples are not mixed down, so a
-frequency stands for all that differ from it by the sampling rate, and the chunks join into one series.
+frequency stands for all that differ from it by the sampling rate, and the chunks join into one series. Where even
+that band is too wide, the series keeps only what lies round the sources' middle track, from block to block.
 """
 
 import itertools
@@ -15,6 +16,7 @@ import scipy.fft
 from scipy import ndimage, special
 
 from raysearch import streams
+from raysearch.cw import fstatistic
 from raysearch.cw.constants import DAY
 from raysearch.cw.fstatistic import Baseband
 from raysearch.cw.source import Params
@@ -24,6 +26,8 @@ from raysearch.search.semicoherent.timeline import Timeline
 
 CHUNK = 8 * DAY  # over which a line's spectrum is averaged; a source moves through many of its bins meanwhile
 WINDOW_MARGIN = (0.04, 12.0)  # on either side: a share of their spread, and bins of a block for a signal's leakage
+FOLLOWING_MARGIN = 2.0  # bins in place of those 12, round a track: the filter acts on the series, which has no leakage
+SAMPLED_BLOCKS = 2000  # in which the spread round a track is taken
 LINE_WIDTHS = 4 ** np.arange(7)  # bins of a chunk's spectrum over which an excess is sought
 LINE_CHANCE = 1e-6  # that noise is taken for a line, in one such width
 KEPT_WIDTH = 1025  # bins; within so many, a line or a loud signal keeps its shape at the allowed power
@@ -37,6 +41,8 @@ class Chunks(NamedTuple):
     firsts: np.ndarray  # [chunk + 1] blocks
     lows: np.ndarray  # [chunk] Hz, whole cycles a block
     length: int  # samples a block; even
+    track: np.ndarray | None = None  # [block, detector] Hz. If given, only the `length` samples round it are kept
+    factor: int = 1  # times `length` samples a block are then read, from `lows` up
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,28 @@ def windows_for(timeline: Timeline, sources: Params, reach: float) -> Chunks:
     return Chunks(chunk_firsts(timeline), first_bins / timeline.block, length)
 
 
+def spread(timeline: Timeline, sources: Params) -> float:
+    """The Hz that hold all `sources` at any one time, round their middle track."""
+    points = timeline.basis.coordinates(sources)
+    blocks = streams.generator(0, "semicoherent spread").integers(timeline.count, size=SAMPLED_BLOCKS)
+    farthest = np.abs(timeline.slope[blocks, 0] @ (points - _middle(points)).T).max()
+    return float(2 * farthest * (1 + 2 * WINDOW_MARGIN[0]) + 2 * FOLLOWING_MARGIN / timeline.block)
+
+
+def windows_following(timeline: Timeline, sources: Params, reach: float) -> Chunks:
+    """As `windows_for`, but they move with the sources."""
+    length = 2 * math.ceil((spread(timeline, sources) / 2 + reach) * timeline.block)
+    firsts, track = chunk_firsts(timeline), timeline.slope @ _middle(timeline.basis.coordinates(sources))
+    lows, highs = np.minimum.reduceat(track.min(1), firsts[:-1]), np.maximum.reduceat(track.max(1), firsts[:-1])
+    factor = math.ceil(((highs - lows).max() * timeline.block + 2 * WINDOW_MARGIN[1]) / length) + 1
+    first_bins = np.rint((lows + highs) / 2 * timeline.block - factor * length / 2).clip(0)
+    return Chunks(firsts, first_bins / timeline.block, length, track, factor)
+
+
+def _middle(points: np.ndarray) -> np.ndarray:
+    return (points.min(0) + points.max(0)) / 2
+
+
 def read(
     sets: Sequence[SftSet],
     timeline: Timeline,
@@ -95,7 +123,12 @@ def read(
     for (detector, sfts), (chunk, low) in itertools.product(enumerate(sets), enumerate(windows.lows.tolist())):
         first, stop = windows.firsts[chunk : chunk + 2].tolist()
         start, known = observation.start + first * timeline.block, known_spectra.get(sfts.detector)
-        found = conversion.whitened_series(sfts, start, (stop - first) * length, interval, low, rng, known, signal_band)
+        samples = (stop - first) * length * windows.factor
+        found = conversion.whitened_series(
+            sfts, start, samples, interval / windows.factor, low, rng, known, signal_band
+        )
+        if found and windows.track is not None:
+            found = _round_track(found, windows.track[first:stop, detector] - low, interval, windows.factor)
         if found:
             first_bin = round(low * timeline.block)
             carrier = np.exp(2j * np.pi * (first_bin % length) * steps).astype(np.complex64)
@@ -106,6 +139,20 @@ def read(
     weight = np.sqrt(inverse_sn / np.float32(mean if mean > 0 else 1)).reshape(len(sets), -1)
     baseband = Baseband(observation, values.reshape(len(sets), -1), interval, 0.0, weight)
     return RegionData(baseband, windows, conversion.UNIT / math.sqrt(mean), gain)
+
+
+def _round_track(
+    wide: conversion.WhitenedSeries, track: np.ndarray, interval: float, factor: int
+) -> conversion.WhitenedSeries:
+    """Samples `interval` s apart, which is every `factor`-th, of the band that moves with `track` [block] Hz."""
+    count, blocks = len(wide.values) // factor, np.arange(len(wide.values)) * len(track) / len(wide.values)
+    freq = np.interp(blocks, np.arange(len(track)) + 0.5, track)
+    carrier = fstatistic.phasor(np.cumsum(freq) * interval / factor)
+    spectrum = scipy.fft.fft(wide.values * carrier.conj(), norm="ortho")
+    values = scipy.fft.ifft(np.append(spectrum[: count // 2], spectrum[-(count // 2) :]), norm="ortho")
+    gain = np.interp(freq[::factor] * interval / factor, np.linspace(0, 1, len(wide.gain)), wide.gain)
+    sn = wide.sn[::factor] / gain**2
+    return conversion.WhitenedSeries(values * carrier[::factor] * np.isfinite(sn), sn, np.ones(2))
 
 
 def simulated(timeline: Timeline, length: int, rng: np.random.Generator) -> Baseband:
@@ -157,7 +204,7 @@ def removed_power(band: RegionData, block: float) -> tuple[np.ndarray, np.ndarra
     firsts, length = np.rint(band.windows.lows * block).astype(int), band.windows.length
     power = np.zeros((len(band.gain), np.ptp(firsts) + length))
     for chunk, first in enumerate(firsts):
-        if band.removed is not None:
+        if band.removed is not None and band.windows.track is None:  # else they are known only modulo the rate
             power[:, first - firsts.min() :][:, :length] += np.roll(band.removed[:, chunk], -first, 1)
     return (firsts.min() + np.arange(power.shape[1] + 1)) / block, power
 

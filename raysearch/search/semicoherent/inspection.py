@@ -13,7 +13,7 @@ import scipy.fft
 from scipy import special
 
 from raysearch.cw import fitting, fstatistic, residuals, source, tracks
-from raysearch.cw.constants import SIDEBANDS
+from raysearch.cw.constants import MAX_DOPPLER, SIDEBANDS
 from raysearch.cw.fstatistic import Baseband, Demodulated
 from raysearch.cw.source import Params, Source
 from raysearch.formats.folder import Table
@@ -22,7 +22,7 @@ from raysearch.search.candidates import Caution, Veto, line_name
 from raysearch.search.semicoherent import band as bands
 from raysearch.search.semicoherent import peaks, wandering
 from raysearch.search.semicoherent.design import CellDesign
-from raysearch.search.semicoherent.ladder import Finalists
+from raysearch.search.semicoherent.ladder import SIDEBAND_CYCLES, SIDEREAL_DAY, Finalists
 from raysearch.search.semicoherent.options import Option
 from raysearch.search.semicoherent.peaks import PeakTable
 
@@ -37,6 +37,7 @@ REFINING = 0.08  # the most by which exact parameters and data change the ladder
 TRACK_SAMPLES = 200
 NARROW_TRACK = 2e-3  # Hz; a line hides a source whose track is narrower, and only grazes a wider one
 BESIDE = 0.5  # of its 2F: the power of lines beside such a track that vetoes it
+RIVAL = (12.0, 0.03)  # a peak whose 2F is less by this, and by this share for the ladder, is still right 1 time in 400
 ON_A_LINE = 0.5  # the share of a track, or of its 2F, that a listed line must hold to veto it
 
 
@@ -144,6 +145,27 @@ class Inspector:
             verdict = self._through_lines(fit) or verdict
         kept = verdict if self.veto or verdict.veto == Veto.KNOWN_LINE else Verdict()
         return Look(fit, kept, View.CLEAN)
+
+    def ambiguity(self, look: Look, others: PeakTable) -> float:
+        """Hz to the farthest peak that explains the same signal nearly as well: a sideband, or one of the `others`."""
+        fit, design = look.fit, self.data.design
+        edges, freq = _open(design.edges), fit.params["freq"]
+        least = fit.two_f(edges) * (1 - RIVAL[1]) - RIVAL[0]
+        rivals = [fit.at(fit.params | {"freq": freq + cycles / SIDEREAL_DAY}) for cycles in SIDEBAND_CYCLES[1:]]
+        offsets = [abs(each.params["freq"] - freq) for each in rivals if each.two_f(edges) > least]
+        # The sidebands of less than a day lie within the peak itself.
+        offsets *= design.stretch > SIDEREAL_DAY
+        near = others[(others.statistic > least) & (np.abs(others.freq - freq) < 2 * MAX_DOPPLER * freq)]
+        if design.broad_peaks and len(near):
+            before = self.data.viewed(look.view, fit.params)
+            after = replace(before, values=before.values - _fitted_signal(before, fit, design.edges))
+            for row in range(len(near)):
+                with_it, without = (
+                    self.data.demodulated(each, near.source(row)).two_f(edges) for each in (before, after)
+                )
+                if with_it > least > 2 * (without - 4 * (len(edges) - 1)):
+                    offsets.append(abs(near.freq[row] - freq))
+        return max(offsets, default=0.0)
 
     def _in_view(self, view: View, clean: Demodulated, ranges: fitting.Ranges) -> Look | None:
         """The source as it is in this view, if it is louder there and still passes the tests."""

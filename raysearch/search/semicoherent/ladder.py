@@ -4,7 +4,7 @@ The rungs are the cascade's refinements, with its kernel. They read the blocks, 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -134,22 +134,25 @@ class Ladder:
         return Climb(points, rows, asked)
 
     def summits(self, spectra: BlockSpectra, points: np.ndarray, threshold: float) -> tuple[Finalists, np.ndarray]:
-        """The finalists of the `points` at the top, and more round the loudest; and for each, the row of its point.
+        """The finalists of the `points` at the top, and more round the loudest; and for each, the row of its point."""
+        parts, rows = zip(*self.each_summit(spectra, points, threshold), strict=True)
+        return Finalists.joined(parts), np.concatenate(rows)
 
-        One weak signal in ten ends on a side peak. So those near the `threshold` climb again, from many starts.
-        """
-        parts, rows = [self.finalists(spectra, points)], [np.arange(len(points))]
-        power = parts[0].two_f.sum(1) - 4 * parts[0].amplitudes.shape[2]
-        least = max(SECOND_CLIMB[0], SECOND_CLIMB[1] * (threshold - 4 * parts[0].amplitudes.shape[2]))
+    def each_summit(
+        self, spectra: BlockSpectra, points: np.ndarray, threshold: float
+    ) -> Iterator[tuple[Finalists, np.ndarray]]:
+        """One weak signal in ten ends on a side peak. So those near the `threshold` climb again, from many starts."""
+        first = self.finalists(spectra, points)
+        yield first, np.arange(len(points))
+        power = first.two_f.sum(1) - 4 * first.amplitudes.shape[2]
+        least = max(SECOND_CLIMB[0], SECOND_CLIMB[1] * (threshold - 4 * first.amplitudes.shape[2]))
         for _ in range(0 if self.design.broad_peaks else MOST_SECOND_CLIMBS):
             if power[row := int(power.argmax())] < least:
                 break
             starts = space.completed(self.basis, points[row, : self.basis.searched] + self._starts)
             top = self.climb(spectra, starts, np.arange(len(starts))).points
-            parts.append(self.finalists(spectra, top))
-            rows.append(np.full(len(top), row))
+            yield self.finalists(spectra, top), np.full(len(top), row)
             power[np.abs(points[:, 0] - points[row, 0]) < 2 * SIDEBANDS] = 0
-        return Finalists.joined(parts), np.concatenate(rows)
 
     def finalists(self, spectra: BlockSpectra, points: np.ndarray) -> Finalists:
         """The nearest sources of the space to `points`, measured."""

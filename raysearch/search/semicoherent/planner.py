@@ -1,6 +1,7 @@
 """From the data's times, the ranges and a budget to a plan: a design for each frequency, and the work cut into parts.
 
-A band has one upper limit. It is cut into regions, each as much data as a worker holds. A region's tiles are searched
+A band has one upper limit. It is cut into regions, each as much data as a worker holds: a part of the band and, if
+their Doppler shifts need it, a slab of the cells. A region's tiles are searched
 in batches, whose survivors climb the ladder together.
 """
 
@@ -16,16 +17,17 @@ import numpy as np
 from raysearch.cw.constants import DAY
 from raysearch.errors import InputError
 from raysearch.search.semicoherent import band as bands
-from raysearch.search.semicoherent import costs, ladder
+from raysearch.search.semicoherent import costs, ladder, slabs
 from raysearch.search.semicoherent.design import CellDesign, timeline_for
 from raysearch.search.semicoherent.options import Option, Options, base_block, block_for
+from raysearch.search.semicoherent.slabs import Slab
 from raysearch.search.semicoherent.space import Grid, Space
 
 GROUP_RATIO = 1.1  # of the frequencies that share a design; its cells are then at most a fifth too many
-MOST_SAMPLES = 1.25e7  # of a region, all detectors; with their spectra they take 1 GB
+MOST_BYTES = 1.05e9  # of a region's data; with the libraries, the tables and a close look, a worker stays under 2 GB
+BLOCK_BYTES = 400  # for each block and detector: the phases, the antenna patterns and the metrics
 OVERSAMPLING = (6, 4)  # of the blocks' spectra, and where memory is short; they lose 1.5 and 3.4 % of the power
 MOST_SWEEP = 0.75  # of a region's data that Doppler shifts and spin-down may take
-MOST_SLABS = 128  # a run of cells reaches from pole to pole, so more of them narrow its Doppler shifts no further
 CELL_WANDER = 0.1  # of that, for the tracks of one cell: at the end of the data they lie four times as far apart
 BATCH_OVER_LADDER = 12  # a batch's cost over the least that its ladder costs
 NOISE_SHARE = (0.04, 0.25)  # simulated: where signals end far above the noise, and where its threshold sets the depth
@@ -44,7 +46,8 @@ class Region:
     option: Option
     band: tuple[float, float]  # Hz, of the sources
     limit: int  # the number of the band whose upper limit it shares
-    cells: range
+    cells: Slab
+    follows: bool  # whether its data move with the sources, from block to block
 
     @property
     def design(self) -> CellDesign:
@@ -65,11 +68,11 @@ class Region:
     def place(self, tile: int) -> tuple[int, float]:
         """A tile's cell, and its middle in Hz."""
         cell, along = divmod(tile, self.design.tiles)
-        return self.cells[cell], sum(self.band) / 2 + (along - (self.design.tiles - 1) / 2) * self.tile_width
+        return int(self.cells[cell]), sum(self.band) / 2 + (along - (self.design.tiles - 1) / 2) * self.tile_width
 
     def tile_at(self, cell: int, freq: float) -> int:
         along = int((freq - sum(self.band) / 2) / self.tile_width + self.design.tiles / 2)
-        return (cell - self.cells.start) * self.design.tiles + min(max(along, 0), self.design.tiles - 1)
+        return int(self.cells.places_of(cell)) * self.design.tiles + min(max(along, 0), self.design.tiles - 1)
 
     @property
     def tile_width(self) -> float:
@@ -79,8 +82,8 @@ class Region:
     def windows(self) -> bands.Chunks:
         """The data that its tiles read."""
         design, reach = self.design, self.design.tiles * self.tile_width / 2
-        sources = design.space.extreme_sources(design.grid, self.cells, sum(self.band) / 2)
-        return bands.windows_for(design.timeline, sources, reach)
+        windows = bands.windows_following if self.follows else bands.windows_for
+        return windows(design.timeline, self.cells.sources(design.space, sum(self.band) / 2), reach)
 
     @property
     def injected_share(self) -> float:
@@ -94,8 +97,9 @@ class Group(NamedTuple):
     bands: range
     parts: int  # of each band
     spare: float  # Hz that a region may hold beyond its part, if all cells together need more; else 0
-    samples: float  # of a region
-    reading: float  # CPU s for a part
+    data_bytes: float  # of a region
+    reading: float  # CPU s for a region
+    slabs: int  # about so many regions for each part
     options: list[Option]
 
 
@@ -107,6 +111,7 @@ class WorkPlan:
     regions: Sequence[Region]
     noise_batches: int
     seconds: float  # of CPU time, expected
+    unspent: float  # of the budget
     memory: float  # bytes a worker
     reading: float  # CPU s, the most for a region and its tables
 
@@ -154,7 +159,7 @@ class Planner:
         number = np.floor(np.log(self.edges[1:] / self.edges[1]) / math.log(GROUP_RATIO))
         firsts = [*np.unique(number, return_index=True)[1].tolist(), len(number)]
         self._groups = [self._group(range(*ends)) for ends in itertools.pairwise(firsts)]
-        if (regions := sum(len(each.bands) * each.parts for each in self._groups)) > MOST_REGIONS:
+        if (regions := sum(len(each.bands) * each.parts * each.slabs for each in self._groups)) > MOST_REGIONS:
             raise InputError(f"the search has {regions:,} regions, past the limit of {MOST_REGIONS:,}: narrow the band")
         self._seconds = [np.array([self._cost(group, each) for each in group.options]) for group in self._groups]
         self._gains = [
@@ -182,11 +187,11 @@ class Planner:
             chosen[index] = int(np.where(fits, self._gains[index], -np.inf).argmax())
         pairs = [(group, group.options[index]) for group, index in zip(self._groups, chosen, strict=True)]
         regions = [region for pair in pairs for region in self._regions(*pair)]
-        memory = max(group.samples * _bytes(option.design.oversampling) + option.table_bytes for group, option in pairs)
+        memory = max(group.data_bytes + option.table_bytes for group, option in pairs)
         reading = max(group.reading + option.table_seconds for group, option in pairs)
-        return WorkPlan(
-            self.edges, regions, self._noise_batches(regions), self._total(chosen), BASE_MEMORY + memory, reading
-        )
+        seconds, noise = self._total(chosen), self._noise_batches(regions)
+        unspent = max(budget / PLANNED - seconds, 0)
+        return WorkPlan(self.edges, regions, noise, seconds, unspent, BASE_MEMORY + memory, reading)
 
     def _total(self, chosen: list[int]) -> float:
         return self._fixed + sum(float(seconds[index]) for seconds, index in zip(self._seconds, chosen, strict=True))
@@ -194,11 +199,14 @@ class Planner:
     def _cost(self, group: Group, option: Option) -> float:
         """A region is read for the search, and again for its injections."""
         regions, tiles = len(group.bands) * group.parts, option.design.tiles * option.design.grid.count
-        search = regions * (option.region_seconds + max(1, tiles / _batch_tiles(option)) * option.batch_seconds)
+        search = regions * (
+            option.region_seconds + max(group.slabs, tiles / _batch_tiles(option)) * option.batch_seconds
+        )
         least_noise = NOISE_FINALISTS[0] / ladder.FINALISTS * min(search, BATCH_OVER_LADDER * option.batch_seconds)
         noise = max(_noise_share(option) * search, least_noise / len(self._groups)) - NOISE_SECONDS / len(self._groups)
         injection = option.tile_seconds * max(_injected_share(option), 0.2) + 1.6 * option.batch_seconds
-        reading = (1 + (self._injections > 0 and (regions > 1 or len(self._groups) > 1))) * regions * group.reading
+        reads = regions * group.slabs
+        reading = (1 + (self._injections > 0 and (reads > 1 or len(self._groups) > 1))) * reads * group.reading
         return search + max(noise, 0) + len(group.bands) * self._injections * injection + reading + option.table_seconds
 
     def _noise_batches(self, regions: Sequence[Region]) -> int:
@@ -211,57 +219,53 @@ class Planner:
         return max(least, math.ceil(batches * max(_noise_share(region.option) for region in regions)))
 
     def _regions(self, group: Group, option: Option) -> Iterator[Region]:
-        slabs = self._slabs(group, option.design)
+        boxes = _slabs(option.design, group.spare)
         for limit in group.bands:
             edges = np.linspace(self.edges[limit], self.edges[limit + 1], group.parts + 1).tolist()
-            for part, cells in itertools.product(itertools.pairwise(edges), slabs):
-                yield Region(option, part, limit, cells)
-
-    def _slabs(self, group: Group, design: CellDesign) -> list[range]:
-        """The fewest runs of cells whose sources each stay within the band that a worker can hold."""
-        cells, count = design.grid.count, 1
-        while True:
-            slabs = [range(*ends) for ends in itertools.pairwise((np.arange(count + 1) * cells // count).tolist())]
-            if not group.spare or all(
-                _sweep(self.space, design.freq, design.grid, each) <= group.spare for each in slabs[:: 1 + count // 8]
-            ):
-                return slabs
-            if count >= min(cells, MOST_SLABS):
-                raise InputError(
-                    f"at {design.freq:g} Hz the sources sought spread over more than the {group.spare:.2g} Hz "
-                    f"that a worker can hold of {self.space.case.span / DAY:.0f} days: search lower frequencies, "
-                    "or less data at a time"
-                )
-            count = min(2 * count, cells)
+            for part, cells in itertools.product(itertools.pairwise(edges), boxes):
+                yield Region(option, part, limit, cells, bool(group.spare))
 
     def _group(self, members: range) -> Group:
         case, freq, width = self.space.case, float(self.edges[members.stop]), float(self.edges[1] - self.edges[0])
-        samples_per_hertz = case.span * len(case.detectors)
-        whole = Grid((1,) * len(self.space.axes), 0 if case.sky else 8)
-        sweep = _sweep(self.space, freq, whole, range(whole.count))
-        room, oversampling, spare = MOST_SAMPLES / samples_per_hertz, OVERSAMPLING[0], 0.0
-        if sweep > room / 2:
-            room, oversampling = room * _bytes(OVERSAMPLING[0]) / _bytes(OVERSAMPLING[1]), OVERSAMPLING[1]
-        if sweep > MOST_SWEEP * room:
-            spare = MOST_SWEEP * room
+        timeline = timeline_for(self.space, block_for(self.space, freq))
+        samples_per_hertz, of_blocks = case.span * len(case.detectors), BLOCK_BYTES * timeline.duty.size
+        whole = Slab.whole(Grid((1,) * len(self.space.axes), 0 if case.sky else 8))
+        lows, highs = bands.extremes(timeline, whole.sources(self.space, freq))
+        sweep = float((highs - lows).max())
+        rooms = {each: (MOST_BYTES - of_blocks) / _bytes(each) / samples_per_hertz for each in OVERSAMPLING}  # Hz
+        room = rooms[oversampling := OVERSAMPLING[sweep > rooms[OVERSAMPLING[0]] / 2]]
+        spare = MOST_SWEEP * room if sweep > MOST_SWEEP * room else 0.0
+        if spare and (1 - 4 * CELL_WANDER) * spare * timeline.block < 2 * bands.FOLLOWING_MARGIN:
+            raise _too_fast(self.space, freq)
         parts = math.ceil(width / (room - (spare or sweep)))
-        held = width / parts + (spare or sweep)
-        reading = costs.reading(samples_per_hertz / DAY, held) * (2 * sweep / spare if spare else 1)
         options = Options(self.space, freq, width / parts, self.edges[-1] - self.edges[0], self.stretch, oversampling)
-        return Group(
-            members, parts, spare, held * samples_per_hertz, reading, options.best(CELL_WANDER * spare or math.inf)
-        )
+        best, held = options.best(CELL_WANDER * spare or math.inf), width / parts + (spare or sweep)
+        read = held + (self.space.sweep(bands.CHUNK, freq) if spare else 0)
+        data_bytes = of_blocks + held * samples_per_hertz * _bytes(oversampling)
+        reading = costs.reading(samples_per_hertz / DAY, read)
+        return Group(members, parts, spare, data_bytes, reading, len(_slabs(best[0].design, spare)), best)
+
+
+def _slabs(design: CellDesign, spare: float) -> list[Slab]:
+    """Whose sources each stay within `spare` Hz; all cells together if that is 0."""
+    if not spare:
+        return [Slab.whole(design.grid)]
+    spread = functools.partial(bands.spread, design.timeline)
+    if not (found := slabs.fitting(design.space, design.grid, design.freq, spread, spare)):
+        raise _too_fast(design.space, design.freq)
+    return found
+
+
+def _too_fast(space: Space, freq: float) -> InputError:
+    return InputError(
+        f"at {freq:g} Hz the frequency of these sources changes too fast for a worker to hold even one of them over "
+        f"{space.case.span / DAY:.0f} days: search less data at a time, with --segments"
+    )
 
 
 def _bytes(oversampling: int) -> int:
     """For each sample: the series as read, less its sources and less its lines, two weights, and the spectra."""
     return 3 * 8 + 2 * 4 + 8 * oversampling
-
-
-def _sweep(space: Space, freq: float, grid: Grid, cells: range) -> float:
-    """The Hz that a region of these `cells` needs beyond its band."""
-    lows, highs = bands.extremes(timeline_for(space, block_for(space, freq)), space.extreme_sources(grid, cells, freq))
-    return float((highs - lows).max())
 
 
 def _batch_tiles(option: Option) -> float:

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from raysearch import streams
 from raysearch.cw import geometry, source, tracks
 from raysearch.cw.basis import Basis
 from raysearch.cw.case import Case
@@ -22,7 +21,6 @@ from raysearch.cw.source import Params
 # does not see it. So cells near the equator are taller, and a quarter fewer are needed.
 AXIAL_SHARE = 0.5
 DAILY_DOPPLER = 3.1e-6  # twice the speed of the equator, in units of c
-EXTREME_SOURCES = 384  # some then come within 2 % of the largest Doppler shift
 
 
 @dataclass(frozen=True)
@@ -71,15 +69,6 @@ class Space:
         shares = [(params[key] - ranges[key][0]) / (ranges[key][1] - ranges[key][0]) for key in self.axes]
         return np.column_stack([*shares, params["alpha"] / math.tau, (np.sin(params["delta"]) + 1) / 2])
 
-    def extreme_sources(self, grid: "Grid", cells: range, freq: float) -> Params:
-        """Sources from all over the sky that `cells` have, each at a corner of their other ranges."""
-        rng, axes = streams.generator(0, "semicoherent extremes"), len(self.axes)
-        chosen = np.linspace(cells.start, cells.stop - 1, EXTREME_SOURCES).round().astype(int)
-        places = grid.places(chosen, self.random_places(rng, EXTREME_SOURCES))
-        ends = grid.places(chosen, 0).min(0), grid.places(chosen, 1).max(0)
-        places[:, :axes] = np.where(self.random_places(rng, EXTREME_SOURCES) < 0.5, *ends)[:, :axes]
-        return self.sources(places, freq)
-
     def sweep(self, duration: float, freq: float, *, spin_down: bool = True) -> float:
         """The most Hz through which a detector sees a source near `freq` move within `duration` seconds."""
         ranges = self.ranges(freq)
@@ -105,6 +94,11 @@ class Grid:
     @property
     def count(self) -> int:
         return math.prod(self.parts) * int(_rings(self.rings)[1].sum())
+
+    @property
+    def patch_rings(self) -> np.ndarray:
+        """The ring of each of the sky's patches."""
+        return _patches(self.rings)[0]
 
     @property
     def sky_step(self) -> float:

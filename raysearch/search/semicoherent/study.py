@@ -21,14 +21,15 @@ from raysearch.search.semicoherent.inspection import NARROW_TRACK, Known
 from raysearch.search.semicoherent.job import PlannedJob
 from raysearch.search.semicoherent.peaks import PeakTable
 from raysearch.search.semicoherent.space import Space
-from raysearch.search.semicoherent.worker import STAGES, Again, LoudPeaks, RegionInjections, RegionWorker
+from raysearch.search.semicoherent.worker import STAGES, Again, Batches, LoudPeaks, RegionInjections, RegionWorker
 from raysearch.search.significance import TAIL_PEAKS, Background
 
-SHARDS = (24, 4096)  # the fewest, so that workers finish together, and the most: each is a file
+SHARDS = (96, 4096)  # the fewest, so that workers finish together, and the most: each is a file
 SHARD_OVER_READING = 20  # a shard's cost over that of reading its region, which every worker does anew
 SHORTEST_SHARD = 0.5  # CPU s
 NOTABLE = 0.3  # a peak with a lower p-value gets a close look
 MOST_LOOKS = (400, 16)  # in a region and round: of the peaks that count so far, and of vetoed ones
+AGAIN_SHARE = 0.5  # of what the plan leaves of a stated budget, for second searches; the rest is for its own error
 ROUNDS = 4  # of subtracting sources and searching again
 LOUD = 8.0  # times the rho² at which half are found: a louder source can hide others anywhere on the sky
 REMAINS = (1e-3, 1e-5)  # the share of a source's 2F that its subtraction may leave under its track, and elsewhere
@@ -48,6 +49,8 @@ class Searched:
     cuts: list[np.ndarray] = field(default_factory=list)
     inspected: list[PeakTable] = field(default_factory=list)
     known: tuple[Known, ...] = ()
+    loudest: dict[int, float] = field(default_factory=dict)  # the statistic of each tile that has a peak
+    out_of_budget: bool = False  # whether tiles that a loud source crosses were searched only once
 
 
 class PlannedSearch:
@@ -59,11 +62,10 @@ class PlannedSearch:
         self.seconds: dict[str, float] = collections.defaultdict(float)
         self.counts = np.zeros(len(STAGES) - 1, np.int64)
         self.injected: list[np.ndarray] = []  # the stages passed by those near the limit
+        self._spare = AGAIN_SHARE * self.plan.unspent if job.settings.budget else math.inf  # CPU s
 
     def run(self) -> Findings:
-        background = self._background()
-        shards = self._shards(int(self.plan.first_batches[-1]), self.plan.seconds)
-        self._collect(parallel.stored_map(self.pool, RegionWorker.search, shards, self.store / "batches"))
+        background = self._scan()
         counts = self.counts.copy()
         self._subtract_sources(background)
         found = self._ranked(background.level(NOTABLE))
@@ -95,11 +97,19 @@ class PlannedSearch:
         parts = max(1, min(count, int(wanted), int(seconds / SHORTEST_SHARD)))
         return [range(*ends) for ends in itertools.pairwise(count * part // parts for part in range(parts + 1))]
 
-    def _background(self) -> Background:
-        count, ratio = self.plan.noise_batches, self.plan.noise_batches / int(self.plan.first_batches[-1])
-        shards = self._shards(count, max(planner.NOISE_SECONDS, min(ratio, 1) * self.plan.seconds))
-        records = parallel.stored_map(self.pool, RegionWorker.simulate, shards, self.store / "noise")
-        parts = [part_of(record, "noise") for record in records]
+    def _scan(self) -> Background:
+        """Search noise and then the data, in one run of shards so that no worker waits in between."""
+        draws, batches = self.plan.noise_batches, int(self.plan.first_batches[-1])
+        of_noise = self._shards(draws, max(planner.NOISE_SECONDS, min(draws / batches, 1) * self.plan.seconds))
+        shards = [Batches(each, simulated=True) for each in of_noise]
+        shards += [Batches(each, simulated=False) for each in self._shards(batches, self.plan.seconds)]
+        records = parallel.stored_map(self.pool, RegionWorker.scan, shards, self.store / "batches")
+        noise = [part_of(record, "noise") for record in itertools.islice(records, len(of_noise))]
+        self._collect(records)
+        return self._background(noise, draws, draws / batches)
+
+    def _background(self, parts: Sequence[dict], count: int, ratio: float) -> Background:
+        """From `count` batches of noise, which are `ratio` times those of the search."""
         self.seconds["noise_seconds"] = sum(float(part["seconds"]) for part in parts)
         statistic, in_band = (np.concatenate([part[key] for part in parts]) for key in ("statistic", "in_band"))
         ratio /= float(in_band[np.argsort(-statistic)[:TAIL_PEAKS]].mean())
@@ -113,6 +123,7 @@ class PlannedSearch:
             facts = float(part["sqrt_sn"]), float(part["data_time"]), part["tensor_products"].reshape(6, 6)
             region = self.regions.setdefault(int(name), Searched(found[:0], *facts))
             region.peaks = PeakTable.joined([region.peaks, found])
+            region.loudest |= dict(zip(found.cell[::-1].tolist(), found.statistic[::-1].tolist(), strict=True))
             region.lines = _inner(part, "lines")
             region.cuts.append(part["cuts"])
             self.counts += part["counts"]
@@ -158,17 +169,24 @@ class PlannedSearch:
         return found[subtracted]
 
     def _again(self, index: int, sources: PeakTable) -> Iterator[Again]:
-        """A source's own tile is searched again; for a loud one, every tile whose tracks can cross its own."""
+        """A source's own tile is searched again; for a loud one, every tile whose tracks can cross its own.
+
+        If the budget does not pay for those, the tiles with the loudest peaks go first.
+        """
         planned, region = self.plan.regions[index], self.regions[index]
         design, first = planned.design, int(self.plan.first_tiles[index])
         middles = np.array([planned.place(tile)[1] for tile in range(design.tiles)])
         along = np.zeros(design.tiles, bool)
-        loud = sources.statistic - 4 * len(design.live_stretches) > LOUD * planned.option.half_way
-        for row in np.flatnonzero(loud | design.broad_peaks):
+        for row in np.flatnonzero(_reaches_all_the_sky(sources, planned)):
             reach = design.space.sweep(design.space.case.span, sources.freq[row]) + planned.tile_width / 2
             along |= np.abs(middles - sources.freq[row]) < max(reach, 2 * MAX_DOPPLER * sources.freq[row])
         everywhere = np.arange(len(planned.cells))[:, None] * design.tiles + np.flatnonzero(along)
-        tiles = np.union1d(everywhere.ravel(), sources.cell - first).astype(int)
+        crossed = sorted(everywhere.ravel().tolist(), key=lambda tile: -region.loudest.get(first + tile, 0))
+        each_seconds = planned.option.tile_seconds + planned.option.batch_seconds * planned.batches / planned.tiles
+        affordable = int(np.clip(self._spare / each_seconds, 0, len(crossed)))
+        region.out_of_budget |= affordable < len(crossed)
+        tiles = np.union1d(crossed[:affordable], sources.cell - first).astype(int)
+        self._spare -= len(tiles) * each_seconds
         region.peaks = region.peaks[~np.isin(region.peaks.cell - first, tiles)]
         batches = np.array_split(tiles, math.ceil(len(tiles) / planned.tiles * planned.batches))
         for part in self._shards(len(batches), len(tiles) * planned.option.tile_seconds):
@@ -214,7 +232,9 @@ class PlannedSearch:
         inspected = np.isin(both.statistic, looked.statistic)
         members = np.bincount(np.where(inspected, np.arange(len(both)), leader), both.members, len(both)).astype(int)
         hides = both.passed & (both.statistic * REMAINS[0] > planned.option.threshold)
-        return both.replace(members=members).cautioned(hides, Caution.HIDES_OTHERS)[members > 0]
+        unsearched = both.passed & inspected & _reaches_all_the_sky(both, planned) & region.out_of_budget
+        both = both.cautioned(hides, Caution.HIDES_OTHERS).cautioned(unsearched, Caution.OUT_OF_BUDGET)
+        return both.replace(members=members)[members > 0]
 
     def _region_of(self, tile: int) -> int:
         return int(np.searchsorted(self.plan.first_tiles, tile, "right")) - 1
@@ -306,6 +326,12 @@ class PlannedSearch:
             "survivors": np.append(counts, significant),
             "injections_lost": np.array(lost),
         }
+
+
+def _reaches_all_the_sky(sources: PeakTable, region: planner.Region) -> np.ndarray:
+    """Which `sources` have side peaks that can hide another source anywhere."""
+    power = sources.statistic - 4 * len(region.design.live_stretches)
+    return (power > LOUD * region.option.half_way) | region.design.broad_peaks
 
 
 def _inner(part: dict[str, np.ndarray], name: str) -> Table:

@@ -32,7 +32,15 @@ STAGES = ("templates", "sums", "neighbours", "ladder", "loudest")  # what a sign
 KEPT = 300  # peaks of a shard that count, and as many vetoed ones
 LEAST_KEPT = 16  # of each region in it
 NEAR = 2.0  # the mismatch in a segment, up to which a survivor stands for an injection
+LUCK = 10.0  # more than noise ever adds to a rho, so an injection that far below a loud source needs no search
 NOTABLE = 0.85  # of the expected threshold; a louder peak outside its region's band is kept, to be subtracted
+
+
+class Batches(NamedTuple):
+    """A shard: batches of the plan, or its draws of noise."""
+
+    numbers: range
+    simulated: bool
 
 
 class Again(NamedTuple):
@@ -72,6 +80,9 @@ class RegionWorker:
         self._spectra: tuple[Any, BlockSpectra] | None = None
         self._reading = 0.0
 
+    def scan(self, shard: Batches) -> Table:
+        return self.simulate(shard.numbers) if shard.simulated else self.search(shard.numbers)
+
     def search(self, batches: range) -> Table:
         """A record with a part for each region that these batches of the plan reach."""
         located = itertools.groupby(map(self.job.plan.located, batches), lambda each: each[0])
@@ -94,10 +105,7 @@ class RegionWorker:
         ]
         places = [(number // total, *plan.located(number % total)) for number in numbers]
         for (repeat, index), own in itertools.groupby(places, lambda each: each[:2]):
-            region, self._spectra = self.regions[index], None
-            rng = streams.generator(self.job.settings.seed, "search/noise", index, repeat)
-            noise = bands.simulated(region.design.timeline, region.windows.length, rng)
-            simulated = BlockSpectra.of(noise, region.design.timeline, region.design.oversampling)
+            region, simulated = self.regions[index], self._noise(index, repeat)
             rows = self._climbed(index, simulated, [tiles for *_, tiles in own], 1.0, KEPT)[0]
             rows, covered = rows[rows.passed], region.design.tiles * region.tile_width
             found.append(rows.statistic)
@@ -114,7 +122,8 @@ class RegionWorker:
             peak = shard.peaks[[row]]
             if not (look := inspector.look(peak.source(0), shard.notable)):
                 continue
-            rows.append(inspection.as_peak(look, peak, data))
+            found = inspection.as_peak(look, peak, data)
+            rows.append(found.replace(freq_error=found.freq_error + inspector.ambiguity(look, shard.peaks[row + 1 :])))
             subtracted.append(bool(rows[-1].passed[0] and rows[-1].statistic[0] > shard.significant))
             views.append(look.view)
             if subtracted[-1]:
@@ -136,7 +145,7 @@ class RegionWorker:
         drawn = shard.batch.signals(self.job.settings.seed)
         cells = region.design.grid.cells_at(region.design.space.places_of(drawn))
         inside = (region.band[0] <= drawn["freq"]) & (drawn["freq"] < region.band[1])
-        rows = np.flatnonzero(inside & (region.cells.start <= cells) & (cells < region.cells.stop))
+        rows = np.flatnonzero(inside & (region.cells.places_of(cells) >= 0))
         passed = np.zeros(len(rows), int)
         if len(rows):
             data = self.spectra_of(shard.region, shard.known)
@@ -214,6 +223,8 @@ class RegionWorker:
         """One signal is added to the data, and its own tile is searched with the cuts that the search applied."""
         region, data, bank = self.regions[shard.region], search.spectra, search.bank
         design, searched, rungs = region.design, bank.basis.searched, self.tables(region.design)[1]
+        if signal["rho"] + LUCK < math.sqrt(max(shard.batch.band.loudest - 8 * len(design.live_stretches), 0)):
+            return STAGES.index("loudest")
         point = bank.basis.coordinates(signal)[0]
         response = data.response(signal | {"h0": 1.0})
         response *= signal["rho"] / math.sqrt(2) / max(float(np.linalg.norm(response)), 1e-30) * math.sqrt(spectra.KEPT)
@@ -226,16 +237,16 @@ class RegionWorker:
             labels = crowds.labels(bank, sifted.climbers)
             top = rungs.climb(data, sifted.climbers, labels, design.least_finalists, shard.cuts).points
             top = top[np.abs((top - point)[:, :searched] @ bank.best_frequency) < crowds.CROWD_BINS * design.bin]
-            found = rungs.summits(data, top, region.option.threshold)[0] if len(top) else None
-        if found:
-            rows = self._as_peaks(found, region, np.zeros(len(found.two_f), int), 1.0)
-            matching = _caught(data, design, found.params, point, response) > limits.MATCH
-            if np.any(
-                matching & rows.passed & rows.may_lie_in(self.job.band) & (rows.statistic > shard.batch.band.loudest)
-            ):
-                return len(STAGES)
-            if matching.any():
-                return STAGES.index("loudest")
+            is_matched = False
+            for found, _ in rungs.each_summit(data, top, region.option.threshold) if len(top) else ():
+                rows = self._as_peaks(found, region, np.zeros(len(found.two_f), int), 1.0)
+                matching = _caught(data, design, found.params, point, response) > limits.MATCH
+                counts = rows.passed & rows.may_lie_in(self.job.band) & (rows.statistic > shard.batch.band.loudest)
+                if np.any(matching & counts):
+                    return len(STAGES)
+                is_matched |= matching.any()
+        if is_matched:
+            return STAGES.index("loudest")
         errors = [points[:, :searched] - point[:searched] for points in (sifted.climbers, sifted.survivors)]
         near = [np.any(np.vecdot(each @ bank.segments.metrics.sum(0), each) < NEAR) for each in errors]
         return STAGES.index("ladder" if near[0] else "neighbours" if near[1] else "sums")
@@ -270,6 +281,16 @@ class RegionWorker:
             self._spectra = None
             data.subtract(each)
         return data
+
+    def _noise(self, index: int, repeat: int) -> BlockSpectra:
+        """Like a region's data."""
+        if not self._spectra or self._spectra[0] != (index, "noise", repeat):
+            region, self._spectra = self.regions[index], None
+            rng = streams.generator(self.job.settings.seed, "search/noise", index, repeat)
+            noise = bands.simulated(region.design.timeline, region.windows.length, rng)
+            simulated = BlockSpectra.of(noise, region.design.timeline, region.design.oversampling)
+            self._spectra = (index, "noise", repeat), simulated
+        return self._spectra[1]
 
     def spectra_of(self, index: int, known: tuple[Known, ...]) -> BlockSpectra:
         data, design = self._less(index, known), self.regions[index].design
