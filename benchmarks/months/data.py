@@ -95,7 +95,7 @@ class Data:
             drawn, starts = self.sources(), self.starts(name, (part,))
             low, high = tracks.extent(self.case((part,)).observation, drawn)
             values = np.zeros((len(starts), len(self.bins)), np.complex64)
-            for rows in np.array_split(np.argsort(low), GROUPS):
+            for rows in np.array_split(np.argsort(low), min(GROUPS, self.count)):
                 first = max(math.floor((low[rows].min() - LEAKAGE) * self.sft), self.bins.start)
                 bins = range(first, min(math.ceil((high[rows].max() + LEAKAGE) * self.sft), self.bins.stop))
                 some = [{key: float(column[row]) for key, column in drawn.items()} for row in rows]

@@ -50,7 +50,7 @@ ROWS = {
 class Trial:
     """A row's SFTs, whose signals lie round the power at which the planner expects to find half."""
 
-    def __init__(self, row: Row, data: Data, band: tuple[float, float] = BAND) -> None:
+    def __init__(self, row: Row, data: Data, band: tuple[float, float] = BAND, seed: int = 0) -> None:
         self.data, self.folder, self.band = data, data.work / "sfts", band
         given = {"sfts": str(self.folder), "band": band, "budget": row.budget * (band[1] - band[0]) / PER}
         self.given = given | data.prior | row.settings
@@ -58,7 +58,7 @@ class Trial:
         self.data.write(self.folder, 0)
         half_way = self.prepare()[0].plan.regions[0].option.half_way
         scale = np.sqrt(half_way) / np.median(self.data.rho(1))
-        self.data.write(self.folder, scale, disturbed=row.disturbed)
+        self.data.write(self.folder, scale, seed, disturbed=row.disturbed)
         drawn = self.data.sources()
         inside = (band[0] < drawn["freq"]) & (drawn["freq"] < band[1])
         self.sources, self.rho = {key: column[inside] for key, column in drawn.items()}, self.data.rho(scale)[inside]
@@ -94,6 +94,9 @@ def blind(trial: Trial) -> None:
     matches = np.abs(loud.freq.to_numpy() - trial.sources["freq"][:, None]) < SAME_FREQ
     print(trial.depth(matches.any(1)), f"; forecast {facts['forecast']['depth']:.1f}")
     print(f"{(~matches.any(0)).sum()} other significant candidates; {len(result.vetoed)} vetoed")
+    for row in loud[~matches.any(0)].itertuples():
+        offset = row.freq - loud.freq[matches.any(0)].to_numpy()
+        print(f"  2F {row.statistic:.0f}, {offset[np.abs(offset).argmin()]:+.1e} Hz from the nearest that matches")
     print({key: round(trial.per_band(value), 1) for key, value in facts.items() if key.endswith("_seconds")})
     print(
         f"{trial.per_band(seconds):.1f} CPU-s for 50 mHz; forecast {trial.per_band(facts['forecast']['seconds']):.1f}"
@@ -101,8 +104,8 @@ def blind(trial: Trial) -> None:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     print(f"{peak / 1e9:.2f} GB; forecast {facts['forecast']['memory'] / 1e9:.2f}")
     if len(loud):
-        ratios = lals_two_f(trial.folder, loud.head(20).to_dict("records")) / loud.two_f.head(20).to_numpy()
-        print(f"LAL's 2F over the table's, for the 20 loudest: {ratios.min():.3f} to {ratios.max():.3f}")
+        ratios = lals_two_f(trial.folder, loud.head(20).to_dict("records")) / loud.two_f_search.head(20).to_numpy()
+        print(f"LAL's 2F in the true noise over the search's, 20 loudest: {ratios.min():.3f} to {ratios.max():.3f}")
 
 
 def own_cells(trial: Trial) -> tuple[np.ndarray, float]:
@@ -124,7 +127,7 @@ def own_cells(trial: Trial) -> tuple[np.ndarray, float]:
         bank, ladder = searcher.tables(region.design)
         search = CellSearch(bank, spectra)
         inside = (region.band[0] <= trial.sources["freq"]) & (trial.sources["freq"] < region.band[1])
-        for row in np.flatnonzero(inside & np.isin(cells, region.cells)):
+        for row in np.flatnonzero(inside & (region.cells.places_of(cells) >= 0)):
             signal = {key: float(column[row]) for key, column in trial.sources.items()}
             tile = region.tile_at(int(cells[row]), bank.seen_at(signal, int(cells[row])))
             points = search.search(*region.place(tile)).climbers

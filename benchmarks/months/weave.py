@@ -28,7 +28,7 @@ from raysearch.search.semicoherent.space import Space
 from raysearch.search.semicoherent.spectra import BlockSpectra
 
 FREQ, WIDTH, F1DOT = 100.0, 0.05, (-1e-10, 0)
-PATCHES = 64  # of the sky, each with as many of Weave's templates
+PATCHES = 1024  # of the sky, each with as many of Weave's templates; it counts them one by one
 SIGMAS = 20.0  # of the signals whose sums are measured here
 
 
