@@ -18,14 +18,13 @@ from raysearch.search import limits, recovery
 from raysearch.search.records import part_of, parts_of
 from raysearch.search.semicoherent import crowds
 from raysearch.search.semicoherent.cells import CellSearch
-from raysearch.search.semicoherent.worker import STAGES, RegionInjections, RegionWorker
+from raysearch.search.semicoherent.worker import RegionWorker
 from raysearch.search.settings import SearchSettings
 from raysearch.search.significance import SIGNIFICANT, Background
 
 PER = 0.05  # Hz to which costs refer
 SAME_FREQ = 5e-6  # Hz between a signal and its candidate; the signals lie a thousand times farther apart
 SAMPLED_BATCHES = 6
-INJECTIONS = 200  # of the limits' own kind, which are added if LAL's signals are fewer
 
 
 @dataclass(frozen=True)
@@ -66,10 +65,6 @@ class Trial:
     def prepare(self) -> Any:
         return workflow.prepare(SearchSettings.parse(self.given), self.folder)
 
-    def depth(self, found: np.ndarray, rho: np.ndarray | None = None) -> str:
-        """From which of LAL's signals were `found`, or of others with this `rho`."""
-        return depth_of(self.data, found, self.rho if rho is None else rho)
-
     def per_band(self, seconds: float) -> float:
         return seconds * PER / (self.band[1] - self.band[0])
 
@@ -92,7 +87,7 @@ def blind(trial: Trial) -> None:
     seconds, facts = time.process_time() - began, result.folder.read_json("search.json")
     loud = result.candidates.query(f"p_value < {SIGNIFICANT}")
     matches = np.abs(loud.freq.to_numpy() - trial.sources["freq"][:, None]) < SAME_FREQ
-    print(trial.depth(matches.any(1)), f"; forecast {facts['forecast']['depth']:.1f}")
+    print(depth_of(trial.data, matches.any(1), trial.rho), f"; forecast {facts['forecast']['depth']:.1f}")
     print(f"{(~matches.any(0)).sum()} other significant candidates; {len(result.vetoed)} vetoed")
     for row in loud[~matches.any(0)].itertuples():
         offset = row.freq - loud.freq[matches.any(0)].to_numpy()
@@ -116,7 +111,6 @@ def own_cells(trial: Trial) -> tuple[np.ndarray, float]:
     total = int(plan.first_batches[-1])
     threshold = Background(noise, len(noise), min(plan.noise_batches, 2 * SAMPLED_BATCHES) / total, True).threshold
     found, measured, expected = np.zeros(len(trial.rho), bool), 0.0, 0.0
-    injected = []
     cells = plan.regions[0].design.grid.cells_at(plan.regions[0].design.space.places_of(trial.sources))
     for index, region in enumerate(plan.regions):
         sample = np.linspace(*plan.first_batches[index : index + 2], SAMPLED_BATCHES + 2)[1:-1].astype(int).tolist()
@@ -135,16 +129,8 @@ def own_cells(trial: Trial) -> tuple[np.ndarray, float]:
                 finalists = ladder.summits(spectra, top, region.option.threshold)[0]
                 near = np.abs(finalists.params["freq"] - signal["freq"]) < SAME_FREQ
                 found[row] = np.any(near & (finalists.two_f.sum(1) > threshold))
-        if len(trial.rho) < INJECTIONS:
-            case = region.design.space.case.replace(freq=trial.band)
-            band = limits.Band(case, job.epoch, 0, 0, SQRT_SN, threshold, threshold, np.empty((0, 2)))
-            batch = limits.Batch(band, range(INJECTIONS), 0.8 * np.sqrt(region.option.half_way))
-            injected.append(part_of(searcher.inject([RegionInjections(index, batch, (), tuple(cuts))]), "0"))
-    if injected:
-        rho, passed = (np.concatenate([part[key] for part in injected]) for key in ("rho", "passed"))
-        print("the limits' own injections:", trial.depth(passed == len(STAGES), rho))
     share = 1 + plan.noise_batches / total
-    print(trial.depth(found), f"; forecast {forecast.depth:.1f}; threshold {threshold:.0f}")
+    print(depth_of(trial.data, found, trial.rho), f"; forecast {forecast.depth:.1f}; threshold {threshold:.0f}")
     seconds = forecast.seconds + (measured - expected) * share
     print(f"{trial.per_band(seconds):.0f} CPU-s for 50 mHz; forecast {trial.per_band(forecast.seconds):.0f}")
     design = plan.regions[0].design

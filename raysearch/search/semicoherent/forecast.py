@@ -28,7 +28,7 @@ NEIGHBOURS = 0.93  # on the cuts: a signal has several tracks near it, and needs
 # Standard deviations that a signal's sum needs to pass the later cuts, however low the tree's is. In a wide cell the
 # Earth's turning leaves more ways for the phase to run from one segment to the next.
 LATER_CUTS = ((0.0, 6.0, 17.0, 35.0), (2.8, 2.8, 4.0, 4.3))  # against the cell's width in radians times Hz
-# In months of data the rest overrates short segments and underrates long ones: a factor on the cuts, against hours.
+# All-sky, in months, the rest overrates short segments and underrates long ones: a factor on the cuts, against hours.
 SEGMENT_CUTS = ((4.5, 8.0, 24.0), (1.05, 1.0, 0.9))
 BINARY_DEPTH = 0.98  # of the depth that the rest gives for a binary
 MISMATCH_SPREAD = 0.3  # of its mean

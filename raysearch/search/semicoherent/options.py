@@ -178,7 +178,7 @@ class Options:
 
         mismatch = self._mismatch(segments, grid, variances, (spacing**2 * segments.stiffness / 12))
         cuts = forecast.cuts(segments.sums, SURVIVORS, grid.sky_step * self.freq)
-        if self.space.case.span > BROAD_PEAKS and not self.space.case.orbit:
+        if self.space.case.span > BROAD_PEAKS and not self.space.case.sky:
             cuts *= np.interp(blocks * block / 3600, *forecast.SEGMENT_CUTS)
         depths = segments.depths((np.log(cuts)[:, None], np.log(mismatch)))
         shortfall = forecast.BINARY_DEPTH if self.space.case.orbit else 1
