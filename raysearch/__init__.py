@@ -18,10 +18,10 @@ if TYPE_CHECKING:  # for editors and type checkers; a test keeps it the same as 
     from raysearch.api import train_bursts as train_bursts
     from raysearch.cw.case import Case as Case
     from raysearch.cw.catalogue import get_case as get_case
-    from raysearch.cw.noise import noise_windows as noise_windows
     from raysearch.cw.prior import draw_signals as draw_signals
     from raysearch.cw.signals import rho_squared as rho_squared
     from raysearch.cw.signals import signal_windows as signal_windows
+    from raysearch.data.case_noise import noise_windows as noise_windows
     from raysearch.errors import InputError as InputError
     from raysearch.errors import RunError as RunError
     from raysearch.models.base import Detector as Detector
@@ -49,7 +49,7 @@ _PUBLIC = {
     "draw_signals": "cw.prior",
     "rho_squared": "cw.signals",
     "signal_windows": "cw.signals",
-    "noise_windows": "cw.noise",
+    "noise_windows": "data.case_noise",
     "Case": "cw.case",
     "Detector": "models.base",
     "ModelSettings": "models.base",

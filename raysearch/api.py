@@ -53,6 +53,7 @@ def train(
     search: Literal["allsky", "directed"] | None = None,
     like: Files | None = None,
     band: str | tuple[float, float] | None = None,
+    lines: Files | None = None,
     out: Place | None = None,
     config: File | None = None,
     engine: EngineName | None = None,
@@ -64,13 +65,14 @@ def train(
     one, it is the 20 Hz case of `search`: at the paper's size and preset if there are GPUs, else the short one.
     `model` is "large-kernel", "compact", "cascade", an installed model, or your own `build(case)`, which returns a
     Keras model with one logit: the function, or "module:function". A section gives it as `name`, beside its settings.
-    `like` gives the case the dates, gaps and noise of these SFT files, within `band` (Hz).
+    `like` gives the case the dates, gaps and noise of these SFT files, within `band` (Hz); `lines` are lists of
+    their known lines.
     """
     from raysearch.runs import defaults, workflows
     from raysearch.runs.settings import resolve_run
 
     named = {"case": case, "model": model, "preset": preset, "search": search, "like": like, "band": band}
-    where, given = split(config, settings, out=out, engine=engine, **named)
+    where, given = split(config, settings, out=out, engine=engine, lines=lines, **named)
     given = defaults.with_data_case(given)
     with _started(where) as started:
         chosen = resolve_run(defaults.with_default_case(given, started))

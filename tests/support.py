@@ -27,7 +27,13 @@ CAPTURED = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True
 
 TINY = {
     "case": {"base": "allsky-20-short", "depth": 6},
-    "model": {"width": 1 / 32, "stem_width": 1 / 8, "kernel_widths": [4, 8], "second_kernel_widths": [4]},
+    "model": {
+        "form": "paper",
+        "width": 1 / 32,
+        "stem_width": 1 / 8,
+        "kernel_widths": [4, 8],
+        "second_kernel_widths": [4],
+    },
     "bank_size": 256,
     "training": {"epochs": 4, "steps_per_epoch": 40, "batch_size": 32, "learning_rate": 0.003},
     "validation": {"signals": 256, "noise": 1024},

@@ -10,7 +10,7 @@ from solar_system_ephemerides.paths import body_ephemeris_path
 from benchmarks.speed.timing import BIN, Row, cpu_seconds
 from raysearch.cw.case import Case
 from raysearch.cw.catalogue import get_case
-from raysearch.cw.noise import noise_windows
+from raysearch.data.case_noise import noise_windows
 from raysearch.models.cascade.settings import CascadeSettings
 
 WINDOWS = 40

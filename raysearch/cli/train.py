@@ -8,7 +8,9 @@ from raysearch.cli import options
 TRAINING_SETTINGS = {
     "training.epochs": "with training.steps_per_epoch, the length of the training",
     "training.batch_size": "examples a step, over all workers",
-    "training.learning_rate": "Adam's",
+    "training.learning_rate": "of the optimiser",
+    "training.optimizer": "adam or muon",
+    "case.noise": "gaussian, or instrument for lines and a drifting floor",
     "bank_size": "signals from which examples are drawn",
     "case.segment_duration": "such as 12h; any setting of the case can be changed so",
     "model.width": "the large-kernel network's; or any keyword of your own function",
@@ -24,18 +26,24 @@ def register(commands: Any) -> None:
         choices=["allsky", "directed"],
         help="without --case: this search's 20 Hz case, at full size if there are GPUs and else the short one",
     )
-    parser.add_argument("--like", nargs="+", metavar="GLOB", help="train for these SFT files' dates, gaps and noise")
-    parser.add_argument("--band", metavar="LOW:HIGH", help="with --like: Hz; by default all that the files cover")
+    _add_data_options(parser)
     options.add_job_options(parser, TRAINING_SETTINGS)
 
     parser = options.add_command(commands, "sweep", sweep)
     options.add_model_options(parser)
     parser.add_argument("--trials", type=int, help="how many to train (laptop: 6, paper: 24)")
+    _add_data_options(parser)
     own = {
         "space": "the axes, such as {learning_rate: [0.001, 0.003]}",
         "early_stopping": "false lets every trial finish",
     }
     options.add_job_options(parser, own | TRAINING_SETTINGS)
+
+
+def _add_data_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--like", nargs="+", metavar="GLOB", help="train on these SFT files' dates, gaps and noise")
+    parser.add_argument("--band", metavar="LOW:HIGH", help="with --like: Hz; by default all that the files cover")
+    parser.add_argument("--lines", metavar="FILE", help="with --like: lists of known lines", **options.SEVERAL)
 
 
 def train(arguments: argparse.Namespace) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from raysearch import streams
-from raysearch.cw import prior, signals
+from raysearch.cw import prior, signals, tracks
 from raysearch.cw.case import Case
 from raysearch.cw.source import Params
 from raysearch.cw.strips import Strips
@@ -29,6 +29,10 @@ class BlockRecipe:
 
     def __call__(self) -> Block:
         params = prior.draw(self.case, streams.generator(self.seed, f"{self.split}/bank", self.index), BLOCK_SIZE)
+        params |= {
+            "power": signals.rho_squared(self.case, params),
+            "drift": tracks.drift(self.case.observation, params),
+        }
         return signals.strips(self.case, params).trimmed(strip_width(self.case)), params
 
 
@@ -48,19 +52,20 @@ def bank_bytes(case: Case, size: int) -> int:
 class Bank:
     """The first `size` signals of `blocks`. The strips are never copied, so they can be shared memory."""
 
-    def __init__(self, blocks: Sequence[Block], size: int) -> None:
-        self.size = size
+    def __init__(self, blocks: Sequence[Block], size: int, split: str = "train") -> None:
+        self.size, self.split = size, split
         self._strips = [strips for strips, _ in blocks]
         keys = blocks[0][1] if blocks else ()
         self.params = {key: np.concatenate([params[key] for _, params in blocks])[:size] for key in keys}
 
     @classmethod
     def build(cls, case: Case, seed: int, size: int, split: str = "train") -> "Bank":
-        return cls([recipe() for recipe in recipes(case, seed, size, split)], size)
+        return cls([recipe() for recipe in recipes(case, seed, size, split)], size, split)
 
-    def draw(self, rng: np.random.Generator, n: int, bins: int) -> Block:
-        """`n` random signals, each with a fresh `first_bin` that keeps it inside `bins` bins."""
-        chosen = rng.integers(self.size, size=n)
+    def draw(self, rng: np.random.Generator, n: int, bins: int, weakest_of: int = 1) -> Block:
+        """`n` signals, each the weakest of so many at random, with a fresh `first_bin` that keeps it inside `bins`."""
+        drawn = rng.integers(self.size, size=(n, weakest_of))
+        chosen = drawn[np.arange(n), self.params["power"][drawn].argmin(1)]
         places = [(self._strips[index // BLOCK_SIZE], index % BLOCK_SIZE) for index in chosen]
         strips = Strips(
             np.array([block.values[row] for block, row in places]),

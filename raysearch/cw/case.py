@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from raysearch.cw import source, tracks
+from raysearch.cw import instrument, source, tracks
 from raysearch.cw.constants import DAY, YEAR
 from raysearch.cw.observation import Observation
 from raysearch.cw.remnants import Sky
@@ -21,6 +21,7 @@ MAX_WINDOW_VALUES = 2**25
 
 DetectorName = Annotated[Literal["H1", "L1", "V1"], BeforeValidator(lambda name: str(name).strip().upper())]
 Frequency = Annotated[float, Field(ge=1, le=5000)]
+Noise = Annotated[instrument.Instrument | None, BeforeValidator(instrument.by_name)]
 Weights = Annotated[tuple[tuple[NonNegativeFloat, PositiveFloat, NonNegativeFloat], ...], Field(min_length=1)]
 
 
@@ -41,6 +42,7 @@ class Case(Settings):
     span: Seconds = Field(10 * DAY, gt=0, le=LONGEST_SPAN)
     detectors: tuple[DetectorName, ...] = Field(("H1", "L1"), min_length=1)
     weights: tuple[Weights, ...] | None = Field(None, description="see Observation", repr=False)
+    noise: Noise = Field(None, description="Gaussian by default; or an instrument with lines")
     segment_duration: Seconds = Field(21600, ge=60)
     window_band: PositiveFloat | None = Field(None, description="Hz; by default twice the widest signal")
     freq: tuple[Frequency, Frequency]
@@ -86,7 +88,15 @@ class Case(Settings):
 
     @property
     def observation(self) -> Observation:
-        return Observation(self.detectors, self.start, self.span, self.weights)
+        weights = self.weights
+        if weights is None and self.noise:
+            weights = instrument.weights(self.noise, self.detectors, self.span)
+        return Observation(self.detectors, self.start, self.span, weights)
+
+    @property
+    def has_plain_noise(self) -> bool:
+        """Whether it is white and Gaussian, without gaps."""
+        return self.weights is None and self.noise is None
 
     @property
     def orbit(self) -> dict[str, tuple[float, float]]:

@@ -75,7 +75,14 @@ def _short(name: str) -> Case:
     return full.replace(name=f"{name}-short", span=2 * DAY, window_band=64 / 21600, depth=depth)
 
 
-CASES = {case.name: case for case in [*map(_benchmark, PUBLISHED), _short("allsky-20"), _short("g347-20")]}
+def _with_lines(name: str) -> Case:
+    """About one line in each detector for each window."""
+    clean = _benchmark(name)
+    return clean.replace(name=f"{name}-lines", noise={"lines_per_hz": round(1 / clean.band)})
+
+
+_OURS = [_short("allsky-20"), _short("g347-20"), _with_lines("allsky-20")]
+CASES = {case.name: case for case in [*map(_benchmark, PUBLISHED), *_OURS]}
 
 
 def get_case(case: str | Case) -> Case:

@@ -8,34 +8,21 @@ import numpy as np
 from raysearch import streams
 from raysearch.cw import series
 from raysearch.cw.case import Case
-from raysearch.cw.catalogue import get_case
 from raysearch.errors import InputError
 
 
 def noise(case: Case, rng: np.random.Generator, n: int, bins: int | None = None) -> np.ndarray:
     """float32 [n, segments, bins, channels]; `bins` defaults to the window's. Gaps hold no noise."""
     segments, window_bins, channels = case.shape
-    return _cut_gaps(case, streams.normal(rng, (n, segments, bins or window_bins, channels)))
-
-
-def noise_windows(case: str | Case, n: int, seed: int = 0) -> np.ndarray:
-    """`n` windows of noise, float32 [n, segments, bins, channels].
-
-    The same seed gives the same windows, and fewer are a prefix of more. No training or evaluation
-    draws from this stream.
-    """
-    case = get_case(case)
-    windows = allocate(case, n)
-    per_block = max(1, 2**17 // math.prod(case.shape))
-    for index, start in enumerate(range(0, n, per_block)):
-        rng, part = streams.generator(seed, "noise_windows", index), windows[start : start + per_block]
-        if len(part) == per_block:
-            streams.fill_normal(rng, part)
-        else:
-            part[:] = streams.normal(rng, (per_block, *case.shape))[: len(part)]
-        if case.weights is not None:
-            part[:] = _cut_gaps(case, part)
+    fill(case, rng, windows := np.empty((n, segments, bins or window_bins, channels), np.float32))
     return windows
+
+
+def fill(case: Case, rng: np.random.Generator, windows: np.ndarray) -> None:
+    """`noise`, drawn into contiguous `windows`."""
+    streams.fill_normal(rng, windows)
+    if case.weights is not None:
+        windows[:] = _cut_gaps(case, windows)
 
 
 def allocate(case: Case, n: int) -> np.ndarray:
@@ -49,8 +36,6 @@ def allocate(case: Case, n: int) -> np.ndarray:
 
 
 def _cut_gaps(case: Case, windows: np.ndarray) -> np.ndarray:
-    if case.weights is None:
-        return windows
     samples = case.segments * windows.shape[2]
     mask = case.observation.mask(np.arange(samples) * case.span / samples)
     return series.from_series(series.to_series(windows) * mask, case.segments)

@@ -16,7 +16,7 @@ from raysearch.cw import geometry, source, tracks
 from raysearch.cw.case import Case
 from raysearch.cw.catalogue import get_case
 from raysearch.cw.constants import MAX_ACCELERATION
-from raysearch.cw.noise import allocate, noise
+from raysearch.cw.noise import allocate
 from raysearch.cw.observation import Observation
 from raysearch.cw.source import Params
 from raysearch.cw.strips import Strips
@@ -69,13 +69,6 @@ def inject(case: Case, params: Params, windows: np.ndarray) -> None:
     for start in range(0, len(windows), step):
         part = {key: params[key][start : start + step] for key in parameter_names(params)}
         strips(case, part).add_to(windows[start : start + step], part["first_bin"])
-
-
-def in_noise(case: Case, params: Params, rng: np.random.Generator) -> np.ndarray:
-    """Each signal in a window of fresh noise."""
-    windows = noise(case, rng, len(params["freq"]))
-    inject(case, params, windows)
-    return windows
 
 
 def strips(case: Case, params: Params) -> Strips:

@@ -35,6 +35,11 @@ def extent(observation: Observation, params: Mapping[str, Any]) -> tuple[np.ndar
     return low.min((1, 2)), high.max((1, 2))
 
 
+def drift(observation: Observation, params: Mapping[str, Any]) -> np.ndarray:
+    """By how many Hz each signal's frequency rises from the start to the end, as a mean over the detectors."""
+    return np.diff(detector_frequency(observation, params, np.array([0, observation.span])).mean(1))[:, 0]
+
+
 def orbit_sweep(duration: float, freq: Any, asini: Any, period: Any) -> Any:
     """The widest band (Hz) that an orbit sweeps a signal through within any `duration` seconds."""
     speed = source.orbital_speed({"asini": asini, "period": period})

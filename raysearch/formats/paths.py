@@ -49,6 +49,12 @@ def split_detector(pattern: str) -> tuple[str, str]:
     return (named[1].upper(), named[2]) if named else ("", str(pattern))
 
 
+def from_anywhere(pattern: str) -> list[str]:
+    """Patterns that mean the same in any working directory, each with the detector that `pattern` names."""
+    detector, given = split_detector(pattern)
+    return [f"{detector}=" * bool(detector) + str(Path(part).expanduser().absolute()) for part in _parts(given)]
+
+
 def format_of(path: str | Path) -> Format | None:
     """What the file's first bytes say that it holds or, if they say nothing, its ending."""
     opener = gzip.open if str(path).lower().endswith(".txt.gz") else open

@@ -2,21 +2,25 @@
 
 import abc
 import math
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
+from pydantic import Field
 
 from raysearch import parallel
-from raysearch.cw import noise, signals
+from raysearch.cw import signals
+from raysearch.cw.bank import Bank, Block, recipes
 from raysearch.cw.case import Case
 from raysearch.cw.source import Params
+from raysearch.data import case_noise
 from raysearch.errors import InputError, RunError
 from raysearch.formats.folder import Folder, Table
 from raysearch.models import device_noise, networks
 from raysearch.schema import Preset, Settings
 
-if TYPE_CHECKING:
-    from raysearch.cw.bank import Bank
+LOUD_SHARE = 0.15  # of the training signals, where there are lines
+LOUDEST = 100.0  # times their usual amplitude, which makes them as loud as any line
 
 
 class Detector(abc.ABC):
@@ -62,12 +66,12 @@ class Detector(abc.ABC):
         return np.concatenate([np.empty(0, np.float32), *parallel.in_threads(scores, parts, self.threads)])
 
     def score_in_noise(self, case: Case, params: Params, rng: np.random.Generator) -> np.ndarray:
-        """The statistic [n] of signals of `case`, each in fresh noise. A GPU draws its own, unless there are gaps."""
+        """The statistic [n] of signals of `case`, each in fresh noise. A GPU draws plain noise itself."""
         first_bin = params["first_bin"]
-        if self.on_gpu and case.weights is None:
+        if self.on_gpu and case.has_plain_noise:
             windows = device_noise.in_noise(signals.strips(case, params), first_bin, case.bins, rng)
             return self._finite_score(windows, first_bin)
-        return self.score(signals.in_noise(case, params, rng), first_bin)
+        return self.score(case_noise.with_signals(case, "test", params, rng), first_bin)
 
     @property
     def threads(self) -> int:
@@ -178,6 +182,11 @@ class ModelSettings(Settings):
         steps = max(20, 500 * 128 // (batch * larger))  # so that an epoch has the same number of values
         return {"training": {"epochs": 10, "steps_per_epoch": steps, "batch_size": batch}}
 
+    @classmethod
+    def preset_for(cls, preset: Preset, case: Case, given: Mapping[str, Any]) -> dict[str, Any]:
+        """`preset`, for a model whose defaults depend on the `model` settings that the user has `given`."""
+        return cls.preset(preset, case)
+
     def inputs(self, case: Case) -> dict[str, str]:
         """Fingerprints of what the network depends on beside these settings."""
         return {}
@@ -193,15 +202,40 @@ class ModelSettings(Settings):
         """The width of a training example."""
         return case.bins
 
-    def examples(self, case: Case, bank: "Bank", rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """`count` inputs and targets. By default noise, with a signal of the bank in every odd row."""
-        bins = self.example_bins(case)
-        windows = noise.noise(case, rng, count, bins)
-        strips, params = bank.draw(rng, count // 2, bins)
-        strips.add_to(windows[1::2], params["first_bin"])
-        return windows, self.labels(count)
+    def bank_recipes(self, case: Case, seed: int, size: int, split: str) -> Sequence[Callable[[], Any]]:
+        """Hashable functions, each of which makes a block of the bank. By default it holds `size` signals."""
+        return recipes(case, seed, size, split)
+
+    def bank(self, blocks: Sequence[Any], size: int, split: str) -> Any:
+        """What `examples` is given, from those blocks."""
+        return Bank(blocks, size, split)
+
+    def validation_case(self, case: Case) -> Case:
+        """The case whose windows are scored after each epoch."""
+        return case
+
+    def examples(self, case: Case, bank: Bank, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """`count` inputs and targets. By default the case's noise, with signals of the bank in the `signal_rows`."""
+        windows = case_noise.for_examples(case, bank.split, rng, count, self.example_bins(case))
+        with_signal = windows[self.signal_rows(case)]
+        strips, params = self.draw_signals(case, bank, rng, len(with_signal))
+        strips.add_to(with_signal, params["first_bin"], loudness(case, rng, len(with_signal)))
+        return windows, self.targets(case, params, count)
+
+    def signal_rows(self, case: Case) -> slice:
+        """Which examples hold a signal: by default every odd one."""
+        return slice(1, None, 2)
+
+    def draw_signals(self, case: Case, bank: Bank, rng: np.random.Generator, count: int) -> Block:
+        """`count` signals for examples, each with the `first_bin` of its own."""
+        return bank.draw(rng, count, self.example_bins(case))
+
+    def targets(self, case: Case, params: Params, count: int) -> np.ndarray:
+        """What the loss is given for `count` examples with the signals of `params`."""
+        return self.labels(count)
 
     def labels(self, count: int) -> np.ndarray:
+        """[count, outputs]: 1 in every odd row, and else 0."""
         return np.tile(np.arange(count, dtype=np.float32)[:, None] % 2, self.outputs)
 
     @abc.abstractmethod
@@ -224,6 +258,39 @@ class ModelSettings(Settings):
     @abc.abstractmethod
     def detector(self, case: Case, network: Any) -> Detector:
         """The detector around a network from `build`. It must use the network's current weights."""
+
+
+class NetworkSettings(ModelSettings):
+    """A network that starts from random weights, with ways to make each example teach it more."""
+
+    crop: bool = Field(False, description="train on the fewest bins that hold a signal; needs a network for any width")
+    weakest_of: int = Field(1, ge=1, le=16, description="each signal is the weakest of so many from the bank")
+    noise_weight: float = Field(1, ge=0.01, le=1000, description="of a false alarm in the loss, against a miss")
+
+    def example_bins(self, case: Case) -> int:
+        return crop_bins(case) if self.crop else case.bins
+
+    def draw_signals(self, case: Case, bank: Bank, rng: np.random.Generator, count: int) -> Block:
+        return bank.draw(rng, count, self.example_bins(case), self.weakest_of)
+
+    def loss(self) -> Any:
+        if self.noise_weight == 1:
+            return super().loss()
+        import keras
+
+        return keras.losses.BinaryFocalCrossentropy(True, 1 / (1 + self.noise_weight), gamma=0, from_logits=True)
+
+
+def crop_bins(case: Case, multiple: int = 2) -> int:
+    """The fewest bins that hold every signal, with three on either side for its leakage."""
+    return min(case.bins, multiple * math.ceil((case.signal_width(case.segments) + 6) / multiple))
+
+
+def loudness(case: Case, rng: np.random.Generator, count: int) -> np.ndarray:
+    """Factors for training signals. Among lines some must be loud, or a network takes all that is loud for a line."""
+    if not case.noise:
+        return np.ones(count)
+    return LOUDEST ** (rng.uniform(size=count) * (rng.uniform(size=count) < LOUD_SHARE))
 
 
 def is_peak(scores: np.ndarray) -> np.ndarray:

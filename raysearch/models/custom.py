@@ -13,11 +13,13 @@ from raysearch.cw.case import Case
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 from raysearch.models import functions, networks
-from raysearch.models.base import Detector, ModelSettings, NetworkDetector
+from raysearch.models.base import Detector, NetworkDetector, NetworkSettings
 from raysearch.models.functions import NetworkFunction
 
+_TRAINING_KEYS = [key for key in NetworkSettings.model_fields if key != "name"]
 
-class CustomSettings(ModelSettings):
+
+class CustomSettings(NetworkSettings):
     """Every other key is a keyword argument of the function."""
 
     model_config = ConfigDict(extra="allow", arbitrary_types_allowed=True)
@@ -48,13 +50,11 @@ class CustomSettings(ModelSettings):
 
     @property
     def keys(self) -> list[str]:
-        return [key.lower() for key in self._function().defaults]
+        return [*(key.lower() for key in self._function().defaults), *_TRAINING_KEYS]
 
     def check(self, case: Case) -> None:
         if self.given and not self.given.takes_any and (unknown := set(self.model_extra or ()) - set(self.keys)):
-            raise InputError(
-                f"unknown setting model.{min(unknown)}: {self.function} takes {', '.join(self.keys) or 'no keywords'}"
-            )
+            raise InputError(f"unknown setting model.{min(unknown)}: {self.function} takes {', '.join(self.keys)}")
 
     def inputs(self, case: Case) -> dict[str, str]:
         """The architecture, since the function's code may change under its name. It is tried out here."""
@@ -78,14 +78,9 @@ class CustomSettings(ModelSettings):
             raise InputError(f"{self.function} failed: {error!r:.600}") from error
         if not isinstance(network, keras.Model):
             raise InputError(f"{self.function} must return a keras.Model, not {type(network).__name__}")
-        try:
-            shape = getattr(network(keras.ops.zeros((2, *case.shape))), "shape", None)
-        except (ValueError, TypeError) as error:
-            raise InputError(f"{self.function} must take windows of shape {case.shape}: {error!s:.300}") from error
-        if shape is None or tuple(shape) != (2, 1):
-            raise InputError(
-                f"{self.function} must give one logit a window, shape (n, 1), but two windows gave {shape}"
-            )
+        self._try(network, case.shape, "windows")
+        if self.crop:
+            self._try(network, (case.segments, self.example_bins(case), case.shape[2]), "crops (model.crop)")
         last = network.layers[-1]
         if getattr(getattr(last, "activation", None), "__name__", "") in ("sigmoid", "softmax"):
             raise InputError(f"{self.function} must end in a logit: remove its last {last.activation.__name__}")
@@ -100,6 +95,16 @@ class CustomSettings(ModelSettings):
 
     def detector(self, case: Case, network: Any) -> Detector:
         return NetworkDetector(case, network)
+
+    def _try(self, network: Any, shape: tuple[int, ...], what: str) -> None:
+        try:
+            given = getattr(network(networks.import_keras().ops.zeros((2, *shape))), "shape", None)
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{self.function} must take {what} of shape {shape}: {error!s:.300}") from error
+        if given is None or tuple(given) != (2, 1):
+            raise InputError(
+                f"{self.function} must give one logit a window, shape (n, 1), but two windows gave {given}"
+            )
 
     def _function(self) -> NetworkFunction:
         if self.given is None:

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from raysearch.cw.bank import Bank
 from raysearch.cw.strips import Strips
 from raysearch.models import networks
 
 
-def sparse_examples(bank: Bank, rng: np.random.Generator, count: int, bins: int) -> tuple[np.ndarray, ...]:
-    """What `window_maker`'s function takes, with a signal in every odd row and a seed for each row."""
-    strips, params = bank.draw(rng, count // 2, bins)
-    arrays = _as_arrays(strips, params["first_bin"])
+def sparse_examples(
+    strips: Strips, first_bin: np.ndarray, rows: slice, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, ...]:
+    """What `window_maker`'s function takes for `count` windows, with the signals in `rows` and a seed for each."""
+    arrays = _as_arrays(strips, first_bin)
     values, starts = (np.zeros((count, *array.shape[1:]), array.dtype) for array in arrays)
-    values[1::2], starts[1::2] = arrays
+    values[rows], starts[rows] = arrays
     return values, starts, _seeds(rng, count)
 
 

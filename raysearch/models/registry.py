@@ -10,7 +10,7 @@ from raysearch.models.base import ModelSettings
 
 ENTRY_POINTS = "raysearch.models"
 BUILT_IN = {
-    "large-kernel": "raysearch.models.large_kernel:LargeKernelSettings",
+    "large-kernel": "raysearch.models.large_kernel.settings:LargeKernelSettings",
     "compact": "raysearch.models.compact.settings:CompactSettings",
     "cascade": "raysearch.models.cascade.settings:CascadeSettings",
     "custom": "raysearch.models.custom:CustomSettings",

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from raysearch import fingerprints
+from raysearch import fingerprints, layers
 from raysearch.formats import yaml_files
 from raysearch.formats.folder import Folder
 
@@ -34,6 +34,8 @@ def jobs_and_files(folder: Folder) -> dict[str, Any]:
     jobs: dict[str, Any] = {}
     made_from: dict[str, str | None] = {"report.html": None}
     settings = _read(folder, "settings.yaml")
+    if "space" in settings and settings["run"].get("model", {}).get("name", "large-kernel") == "large-kernel":
+        settings = layers.merge(settings, {"run": {"model": {"form": "paper"}}})  # its trials follow today's presets
     for key, job, names in _JOBS:
         if key in settings:
             jobs[job] = _job(settings, {})

@@ -13,15 +13,18 @@ _CASES = {"allsky": "allsky-20", "directed": "g347-20"}
 
 
 def with_data_case(given: Mapping[str, Any]) -> layers.Layer:
-    """With `like`, and perhaps `band`, replaced by the case of those files."""
+    """With `like`, and perhaps `band`, `lines` and `channel`, replaced by the case of those files."""
     rest = dict(given)
     patterns, band = rest.pop("like", None), rest.pop("band", None)
+    more = {key: rest.pop(key) for key in ("lines", "channel") if key in rest}
     if patterns:
         from raysearch.runs.search.like import like
 
-        return layers.merge(like(patterns, band, rest), rest)
+        return layers.merge(like(patterns, band, rest, **more), rest)
     if band:
         raise InputError("--band goes with --like; a case's own band is case.freq")
+    if more:
+        raise InputError(f"--{next(iter(more))} goes with --like; for simulated lines, use --set case.noise=instrument")
     return rest
 
 

@@ -24,18 +24,18 @@ def band(axes: Any, x: Any, values: Mapping[str, Any], key: str, label: str) -> 
     axes.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
 
 
-def training(history: Table) -> Any:
+def training(history: Table, epoch_examples: int) -> Any:
     measured = [key for key in ("train_p_det", "val_p_det") if key in history]
     figure, axes = report.figure(7.4, 3.2, 1, 1 + bool(measured), squeeze=False)
-    minutes = history["seconds"] / 60
+    seen = history["epoch"] * epoch_examples / 1000
     for key in ("loss", "val_loss"):
         if key in history:
-            axes[0, 0].plot(minutes, history[key], marker=".", label="training" if key == "loss" else "validation")
+            axes[0, 0].plot(seen, history[key], marker=".", label="training" if key == "loss" else "validation")
     for key in measured:
-        band(axes[0, 1], minutes, history, key, "training bank" if key == "train_p_det" else "validation")
+        band(axes[0, 1], seen, history, key, "training bank" if key == "train_p_det" else "validation")
     for each, quantity in zip(axes[0], ("Loss", "p_det (%)"), strict=False):
-        each.axvline(minutes[history["best"]][0], color="grey", linestyle=":", label="epoch kept")
-        each.set(xlabel="Training time (min)", ylabel=quantity)
+        each.axvline(seen[history["best"]][0], color="grey", linestyle=":", label="epoch kept")
+        each.set(xlabel="Examples seen (thousands)", ylabel=quantity)
         each.legend()
     return figure
 

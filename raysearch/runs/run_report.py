@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from raysearch.cw import catalogue
+from raysearch.data import case_noise
 from raysearch.formats.folder import Folder
 from raysearch.records import report
 from raysearch.records.folder import RunFolder
@@ -17,13 +18,19 @@ def write(run: Folder, out: Folder | None = None) -> None:
     out, result = out or run, trained.evaluation(run)
     results = {result["model"]: result}
     sections = [Section("Result", headline(result), table=comparison({run.name: result})), _threshold(result)]
+    settings = trained.settings_of(run)
+    if settings.case.noise or settings.test_case.noise:
+        roles = {"Trained on": settings.case} | ({"Tested on": settings.test_case} if settings.evaluation.case else {})
+        text = " ".join(f"{role} {case.name}: {case_noise.describe(case)}" for role, case in roles.items())
+        sections.append(Section("Noise", text))
     if run.has(HISTORY_FILE):
         history = run.read_table(HISTORY_FILE)
+        epoch_examples = settings.training.steps_per_epoch * settings.training.batch_size
         text = (
             f"{len(history['epoch'])} epochs at {history['examples_per_second'].mean():,.0f} examples a second. "
             f"The trainer waited for data {history['wait_fraction'].mean():.1%} of the time."
         )
-        sections.append(Section("Training", text, [plots.training(history)]))
+        sections.append(Section("Training", text, [plots.training(history, epoch_examples)]))
     if "roc" in result:
         sections += curves(results, tables=result)
     if shows_sky_map(run, out):

@@ -1,5 +1,6 @@
 """The settings of a continuous-wave run."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
@@ -8,6 +9,7 @@ from pydantic import Field, NonNegativeInt, SerializeAsAny, field_validator, mod
 from raysearch import layers
 from raysearch.cw import catalogue
 from raysearch.cw.case import Case
+from raysearch.data.zones import Zones
 from raysearch.errors import InputError
 from raysearch.models import registry
 from raysearch.models.base import ModelSettings
@@ -19,7 +21,7 @@ DEFAULT_MODEL = "large-kernel"
 
 
 class ValidationSettings(Settings):
-    """Whole windows scored after every epoch. With no signals, epochs are judged by `val_loss`."""
+    """Windows scored after every epoch. With no signals, epochs are judged by `val_loss`."""
 
     signals: int = Field(ge=0, le=1_000_000)
     noise: int = Field(ge=0, le=10_000_000)
@@ -65,6 +67,15 @@ class RunSettings(Settings):
         return self.evaluation.case or self.case
 
     @property
+    def validation_case(self) -> Case:
+        return self.model.validation_case(self.case)
+
+    @property
+    def validation_noise(self) -> int:
+        """How many windows of `validation_case` hold the noise of `validation.noise` whole ones."""
+        return math.ceil(self.validation.noise * self.case.bins / self.validation_case.bins)
+
+    @property
     def test_seed(self) -> int:
         return self.seed if self.evaluation.seed is None else self.evaluation.seed
 
@@ -72,10 +83,12 @@ class RunSettings(Settings):
         """Refuse what cannot work, before anything is started or written."""
         self.case.check_window()
         self.model.check(self.case)
+        for case in (self.case, self.test_case):
+            Zones(case).check()
         if self.bank_size == 0 and self.model.needs_bank:
             raise InputError(f"bank_size must be above 0 for the {self.model.name} model")
-        if self.transport == "signals" and (self.case.weights is not None or not self.model.has_plain_examples()):
-            raise InputError("transport: signals needs a model without examples of its own, and a case without weights")
+        if self.transport == "signals" and not (self.case.has_plain_noise and self.model.has_plain_examples()):
+            raise InputError("transport: signals needs a model without examples of its own, and gapless Gaussian noise")
         if self.test_case.shape != self.case.shape:
             raise InputError(
                 f"the model takes windows of shape {self.case.shape}, "
@@ -101,13 +114,20 @@ def resolve_run(*given: Mapping[str, Any]) -> RunSettings:
 
     def defaults(preset: Preset) -> dict[str, Any]:
         # Sending only signals is the fastest on a GPU, and the slowest on a CPU.
-        sparse = preset == "paper" and model.has_plain_examples() and case.weights is None
+        sparse = preset == "paper" and model.has_plain_examples() and case.has_plain_noise
         transport = {"transport": "signals"} if sparse else {}
-        return layers.merge({"training": {}}, transport, _sample_sizes(preset, case), model.preset(preset, case))
+        own = model.preset_for(preset, case, chosen["model"])
+        return layers.merge({"training": {}}, transport, _sample_sizes(preset, case), own)
 
-    settings = layers.resolve_preset(RunSettings, defaults, chosen)
+    settings = RunSettings.parse(chosen) if _is_whole(chosen) else layers.resolve_preset(RunSettings, defaults, chosen)
     settings.check()
     return settings
+
+
+def _is_whole(given: Mapping[str, Any]) -> bool:
+    """Whether this is a run's own settings.yaml, which takes nothing from a preset that may have changed since."""
+    wanted = {*RunSettings.model_fields, *(f"evaluation.{key}" for key in ("seed", "false_alarm"))}
+    return wanted <= {*given, *layers.flatten(given)}
 
 
 def resolve_case(values: Any) -> Case:
@@ -122,7 +142,7 @@ def resolve_case(values: Any) -> Case:
     start = catalogue.get_case(base) if base else None
     if start and named and named != start.name:
         raise InputError(f"the case is given both as {start.name} and as {named}")
-    case = Case.parse({**dict(start or {}), **changes}, "case.")
+    case = Case.parse(layers.merge(start.model_dump() if start else {}, changes), "case.")
     if case.name in catalogue.CASES and catalogue.named_problem(case) != case.name:
         return case.replace(name=f"{case.name}-modified")  # its figures must not pass for the benchmark's
     return case
@@ -143,6 +163,6 @@ def _sample_sizes(preset: str, case: Case) -> dict[str, Any]:
         "evaluation": {
             "signals": 16384 if small else 4096,
             "curve_signals": 4096 if small else 512,
-            "noise_band": 400 if small else 150,
+            "noise_band": 400 if small else 120,
         },
     }

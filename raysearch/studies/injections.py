@@ -9,6 +9,7 @@ from raysearch import parallel, streams
 from raysearch.cw import prior, signals
 from raysearch.cw.case import Case
 from raysearch.cw.source import Params
+from raysearch.data import case_noise
 from raysearch.formats.folder import Table, join_tables
 from raysearch.models.base import Detector
 
@@ -42,7 +43,7 @@ class Injections:
         params = prior.draw(
             self.case, rng, len(places), freq=freq, depth=self.case.test_depth(freq) * self.depth_factor
         )
-        return signals.in_noise(self.case, params, rng), params
+        return case_noise.with_signals(self.case, self.split, params, rng), params
 
     def __call__(self, model: Detector, blocks: range) -> Table:
         windows, params = zip(*map(self.block, blocks), strict=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from raysearch import parallel, streams
 from raysearch.cw.case import Case
-from raysearch.cw.noise import noise
+from raysearch.data import case_noise
 from raysearch.formats.folder import Table, join_tables
 from raysearch.models.base import Detector
 from raysearch.studies import thresholds
@@ -41,15 +41,15 @@ class NoiseBands:
     def check(self, false_alarm: float) -> None:
         thresholds.check_sliding(self.realisations, 2 * self.widths - 1, self.band, false_alarm)
 
+    def realisation(self, index: int) -> tuple[np.ndarray, int]:
+        """A band [segment, bin, channel], and its first bin."""
+        rng = streams.generator(self.seed, self.split, index)
+        band = case_noise.unrepeated(self.case, self.split, rng, index, 1, self.widths)[0]
+        centre = np.interp(index + 0.5, [0, self.realisations], self.case.freq)
+        return band, max(0, round(centre * self.case.segment_duration - band.shape[1] / 2))
+
     def __call__(self, model: Detector, shard: range) -> Table:
-        bins = self.widths * self.case.bins
-        scores = []
-        for index in shard:
-            centre = np.interp(index + 0.5, [0, self.realisations], self.case.freq)
-            first_bin = max(0, round(centre * self.case.segment_duration - bins / 2))
-            band = noise(self.case, streams.generator(self.seed, self.split, index), 1, bins)[0]
-            scores.append(model.slide(band, first_bin))
-        return {"statistic": np.concatenate(scores)}
+        return {"statistic": np.concatenate([model.slide(*self.realisation(index)) for index in shard])}
 
 
 def measure(plan: NoiseBands, pool: parallel.Pool, store: parallel.Shards) -> np.ndarray:

@@ -102,6 +102,8 @@ def _store_epoch(folder: Folder, state: dict[str, Any], history: dict[str, list[
 
 def _build(task: Task, passes: int) -> Any:
     keras, settings = networks.import_keras(), task.training
+    from raysearch.training import optimizers
+
     automatic = "mixed_bfloat16" if networks.has_gpu() else "float32"
     callers_policy = keras.config.dtype_policy()
     keras.utils.set_random_seed(int(streams.generator(task.seed, "weights").integers(2**31)))
@@ -109,10 +111,7 @@ def _build(task: Task, passes: int) -> Any:
         keras.config.set_dtype_policy(automatic if settings.precision == "auto" else settings.precision)
         model = task.build()
         keras.config.set_dtype_policy("float32")  # for the loss and the metrics
-        accumulation = passes if passes > 1 else None
-        optimizer = keras.optimizers.Adam(
-            settings.learning_rate, settings.beta_1, settings.beta_2, gradient_accumulation_steps=accumulation
-        )
+        optimizer = optimizers.create(settings, passes, model.trainable_variables)
         task.compile(model, optimizer)
     finally:
         keras.config.set_dtype_policy(callers_policy)

@@ -26,6 +26,8 @@ class TrainingSettings(Settings):
     steps_per_epoch: PositiveInt = 500
     batch_size: int = Field(128, ge=2, le=65536, description="over all workers")
     micro_batch: PositiveInt | None = Field(None, description="most examples a pass; gradients accumulate")
+    optimizer: Literal["adam", "muon"] = "adam"
+    weight_decay: float = Field(0, ge=0, le=10, description="times the learning rate; of kernels only")
     learning_rate: PositiveFloat = 1e-3
     beta_1: float = Field(0.9, ge=0, lt=1)
     beta_2: float = Field(0.999, ge=0, lt=1)

@@ -15,6 +15,7 @@ from raysearch.models import networks
 from raysearch.models.compact import design, layers
 from raysearch.models.compact.layout import HEAD_OVERSAMPLING
 from raysearch.models.compact.settings import CompactSettings
+from raysearch.models.spectra import stretch_spectra
 
 SMALL = CompactSettings(filters=12, head_filters=6, codewords=16)
 CASE = get_case("allsky-20").replace(span=4 * DAY, window_band=128 / 21600, depth=22)
@@ -41,6 +42,10 @@ def injected(case, n, **fixed):
     return signals.signal_windows(case, params) + noise.noise(case, rng(2), n), params
 
 
+def spectra_for(windows, layout):
+    return stretch_spectra(windows, layout.stretch_segments, layout.stretches, HEAD_OVERSAMPLING)
+
+
 def mid_span_frequency(case, params):
     return tracks.detector_frequency(case.observation, params, np.array([case.span / 2])).mean((1, 2))
 
@@ -58,7 +63,7 @@ def test_stretch_spectra_are_padded_transforms_of_the_series(model, stretch_segm
     cut = np.zeros((2, 2, layout.stretches * samples), complex)
     cut[..., : 16 * CASE.segments] = series.to_series(windows)
     expected = np.fft.fft(cut.reshape(2, 2, -1, samples), HEAD_OVERSAMPLING * samples) / np.sqrt(samples)
-    spectra = np.asarray(layers.stretch_spectra(windows, layout)).transpose(0, 3, 1, 2)
+    spectra = np.asarray(spectra_for(windows, layout)).transpose(0, 3, 1, 2)
     np.testing.assert_allclose(spectra[:, :2] + 1j * spectra[:, 2:], expected, atol=1e-4)
 
 
@@ -67,7 +72,7 @@ def test_attention_keeps_the_loudest_track_of_each_block(model):
     layout = model.network.layout.replace(slopes=1)
     scan = layers.TrackLayer(layout)
     scan.set_weights(model.network.scan.get_weights())
-    spectra = layers.stretch_spectra(noise.noise(CASE, rng(), 1, 8), layout)
+    spectra = spectra_for(noise.noise(CASE, rng(), 1, 8), layout)
 
     def significance(tracks):
         return np.asarray(scan.significance(layers.read_tracks(spectra, scan.follow(tracks), layout.taps)))[0]

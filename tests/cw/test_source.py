@@ -6,12 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from lal_reference import lal_windows
 
-from raysearch.cw import fitting, fstatistic, geometry, noise, source
+from raysearch.cw import fitting, fstatistic, geometry, source
 from raysearch.cw.basis import Basis
 from raysearch.cw.case import Case
 from raysearch.cw.constants import DAY, YEAR
 from raysearch.cw.fstatistic import Baseband
 from raysearch.cw.observation import Observation
+from raysearch.data.case_noise import noise_windows
 
 START = 1_238_166_018
 TWO_YEARS = Observation(("H1", "L1"), START, 730 * DAY)
@@ -144,7 +145,7 @@ def test_the_climb_follows_the_curved_ridge_of_short_data_and_keeps_to_its_range
 def test_two_f_of_noise_with_gaps_has_four_degrees_of_freedom():
     weights = [[(0, 50_000, 0.5), (90_000, 2 * DAY, 1.3)], [(20_000, 120_000, 1)]]
     case = Case(start=START, span=2 * DAY, freq=(20, 20), depth=1, window_band=0.05, weights=weights)
-    data = Baseband.of_window(case, noise.noise_windows(case, 1)[0], 20 * 21600)
+    data = Baseband.of_window(case, noise_windows(case, 1)[0], 20 * 21600)
     freqs = np.linspace(20.005, 20.045, 600)
     values = [fstatistic.demodulate(data, ALONE | {"freq": freq, "f1dot": 0}).two_f() for freq in freqs]
     assert np.mean(values) == pytest.approx(4, abs=0.35)

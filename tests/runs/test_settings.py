@@ -13,6 +13,7 @@ def test_the_named_cases_have_their_shapes_and_valid_windows():
     assert {name: (case.shape, case.depth) for name, case in CASES.items() if name not in PUBLISHED} == {
         "allsky-20-short": ((8, 64, 4), 17.4),
         "g347-20-short": ((8, 64, 4), 19.2),
+        "allsky-20-lines": ((40, 824, 4), 39.0),
     }
     for name in PUBLISHED:
         paper, laptop = (resolve_run({"case": name, "preset": preset}) for preset in ("paper", "laptop"))
@@ -25,7 +26,10 @@ def test_the_derived_window_is_the_papers_for_its_widest_case():
 
 
 def test_segment_duration_keeps_the_band_and_rederives_bins_and_kernels():
-    runs = [resolve_run({"case": "allsky-1000"}, {"case.segment_duration": hours}) for hours in ("3h", "6h", "12 h")]
+    runs = [
+        resolve_run({"case": "allsky-1000", "model.form": "paper"}, {"case.segment_duration": hours})
+        for hours in ("3h", "6h", "12 h")
+    ]
     assert [run.case.shape for run in runs] == [(80, 412, 4), (40, 824, 4), (20, 1648, 4)]
     assert [max(run.model.stem_widths(run.case)) for run in runs] == [20, 56, 156]
     assert {run.case.name for run in runs} == {"allsky-1000"}
@@ -50,7 +54,8 @@ def test_a_changed_problem_loses_the_benchmarks_name():
         ({"case.segment_duration": "7h"}, "must divide"),
         ({"case.freq": [2000, 2001]}, "window_band gives 64 bins"),
         ({"case.window_band": 500}, "past the limit"),
-        ({"model.kernel_widths": [100]}, "kernel_widths reach 100"),
+        ({"model.kernel_widths": [300]}, "kernel_widths reach 300"),
+        ({"model.form": "paper", "model.crop": True}, "need model.form=power"),
         ({"bank_size": 0}, "bank_size"),
         ({"evaluation.false_alarm": 1e-7}, "too few"),
     ],
@@ -91,7 +96,8 @@ def test_a_faulty_file_gets_one_message_and_leaves_nothing(tmp_path, capsys, tex
 
 
 def test_the_default_sweep_has_three_axes_less_those_that_the_user_fixed():
-    assert list(resolve_sweep({"case": "allsky-20-short"}).space) == [
+    assert "model.stretch_duration" in resolve_sweep({"case": "allsky-20-short"}).space
+    assert list(resolve_sweep({"case": "allsky-20-short", "model.form": "paper"}).space) == [
         "case.segment_duration",
         "model.kernel_scale",
         "bank_size",

@@ -14,8 +14,9 @@ from raysearch import parallel, streams
 from raysearch.cw import prior, signals
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
-from raysearch.models import device_noise, networks, strides
+from raysearch.models import device_noise, networks
 from raysearch.models.compact import design
+from raysearch.models.large_kernel import strides
 from raysearch.runs.engine import LocalEngine
 from raysearch.runs.settings import resolve_run
 from raysearch.runs.skymap import map_sky

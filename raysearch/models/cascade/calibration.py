@@ -1,5 +1,7 @@
 """How the loudest 2F of noise grows with frequency, so that one threshold serves a wide band."""
 
+from typing import Any
+
 import numpy as np
 
 from raysearch import streams
@@ -25,6 +27,22 @@ def terms(case: Case, effort: float, freq: np.ndarray) -> np.ndarray:
     octaves = np.log2(freq / case.freq[1])
     single = [not first_stretch(case, plan_frequency(case, one), effort)[1] for one in freq]
     return np.column_stack([octaves, octaves**2, single])
+
+
+def terms_at(matched: MatchedFilter, first_bin: int) -> np.ndarray:
+    """[1, TERMS] for one window."""
+    case = matched.case
+    return terms(case, matched.effort, np.clip([(first_bin + case.bins / 2) / case.segment_duration], *case.freq))
+
+
+def layer(offsets: np.ndarray) -> Any:
+    """A frozen Keras layer from `terms` to the 2F that they add to noise, for the coefficients `offsets`."""
+    import keras
+
+    dense = keras.layers.Dense(1, use_bias=False, trainable=False, name="calibration")
+    dense.build((None, len(offsets)))
+    dense.set_weights([offsets[:, None]])
+    return dense
 
 
 def fit(matched: MatchedFilter, windows: int) -> np.ndarray:

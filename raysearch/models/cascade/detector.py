@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from raysearch.cw import fstatistic, residuals, tracks
+from raysearch.cw import residuals, tracks
 from raysearch.cw.constants import SIDEBANDS
 from raysearch.formats.folder import Table, join_tables
 from raysearch.models import networks
 from raysearch.models.base import Detector
-from raysearch.models.cascade import calibration, ranking
+from raysearch.models.cascade import calibration, line_ranking, ranking
+from raysearch.models.cascade.among_lines import AmongLines
 from raysearch.models.cascade.matched_filter import MatchedFilter
 
 LOUD = 100.0  # the threshold of a cascade that has none: a 2F that noise does not reach in ten days of the whole sky
@@ -20,27 +21,32 @@ NETWORK_BATCH = 256
 
 
 class CascadeDetector(Detector):
-    """The statistic is 2F plus twice the network's output; with no network it is 2F alone."""
+    """The statistic is 2F as the network corrects it; with no network it is 2F alone."""
 
     def __init__(self, matched: MatchedFilter, network: Any = None) -> None:
         super().__init__(matched.case)
         self.matched, self.network = matched, network
+        self._among_lines = AmongLines(matched) if self.case.noise and network is not None else None
         # Only a network carries a calibration, and only for the band of its case.
         self.depends_on_frequency = network is None or not calibration.is_needed(self.case)
 
     def finalists(self, window: np.ndarray, first_bin: int) -> Table:
         """The best signals in one window, with the columns of `candidates`."""
-        peaks = self.matched.search(window, first_bin)
-        statistic = two_f = peaks.two_f
-        if self.network is not None:
-            inputs = ranking.features(self.case, peaks.params, two_f)
-            centre = (first_bin + self.case.bins / 2) / self.case.segment_duration
-            terms = calibration.terms(self.case, self.matched.effort, np.clip([centre], *self.case.freq))
-            inputs = np.column_stack([inputs, terms.repeat(len(inputs), 0)]).astype(np.float32)
-            statistic = two_f + 2 * networks.predict(self.network, inputs, NETWORK_BATCH)[:, 0]
-        each = fstatistic.two_f(peaks.amplitudes, peaks.antenna)
-        columns = {"statistic": statistic, **peaks.params, "two_f": two_f}
-        return columns | {f"two_f_{name}": column for name, column in zip(self.case.detectors, each.T, strict=True)}
+        if self.network is None:
+            peaks = self.matched.finalists(window, first_bin)
+            return {"statistic": peaks["two_f"], **peaks}
+        if self._among_lines:
+            peaks = self._among_lines.peaks(window, first_bin)
+            inputs = line_ranking.inputs(self._among_lines, peaks, window, first_bin)
+            return {"statistic": line_ranking.statistic(self._logits(inputs)), **peaks}
+        peaks = self.matched.finalists(window, first_bin)
+        return {"statistic": self.ranked_by_sky(peaks, first_bin), **peaks}
+
+    def ranked_by_sky(self, peaks: Table, first_bin: int) -> np.ndarray:
+        """The statistic of a window's `peaks`, by a network that was trained on Gaussian noise."""
+        features = ranking.features(self.case, peaks, peaks["two_f"])
+        terms = calibration.terms_at(self.matched, first_bin).repeat(len(features), 0)
+        return peaks["two_f"] + 2 * self._logits(np.column_stack([features, terms]).astype(np.float32))
 
     def candidates(self, band: np.ndarray, first_bin: int) -> Table:
         """Every signal above the threshold, and the best peak of each window that is left once they are subtracted.
@@ -66,6 +72,9 @@ class CascadeDetector(Detector):
                 again = self._best_inside(band[:, starts[near] :][:, :bins], first_bin + starts[near])
                 best[near] = self._without_remains(again, join_tables(loud))
                 subtractions[near] += 1
+
+    def _logits(self, inputs: np.ndarray) -> np.ndarray:
+        return networks.predict(self.network, inputs, NETWORK_BATCH)[:, 0]
 
     def _without_remains(self, table: Table, subtracted: Table) -> Table:
         """The rows that are not what is left under the track of a subtracted signal."""

@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from raysearch import threads
-from raysearch.cw import series
+from raysearch.cw import fstatistic, series
 from raysearch.cw.case import Case
 from raysearch.errors import InputError
+from raysearch.formats.folder import Table
 from raysearch.models.cascade import estimates, stages
 from raysearch.models.cascade.design import design_for
 from raysearch.models.cascade.plan import Plan
@@ -52,6 +53,12 @@ class MatchedFilter:
             self._tables = {key: self._ops.place(plan.bank.at(key[1] * TABLE_BAND))}
         points = stages.sift(self._ops.place(data), plan, self._tables[key], self._ops)
         return estimates.estimate(data, points, plan, heterodyne, self._ops)
+
+    def finalists(self, window: np.ndarray, first_bin: int) -> Table:
+        """`search` as a table: the parameters, `two_f`, and `two_f_H1` and so on for each detector alone."""
+        peaks = self.search(window, first_bin)
+        each = zip(self.case.detectors, fstatistic.two_f(peaks.amplitudes, peaks.antenna).T, strict=True)
+        return {**peaks.params, "two_f": peaks.two_f} | {f"two_f_{name}": column for name, column in each}
 
     def plan(self, freq: float) -> Plan:
         rung = plan_frequency(self.case, freq)

@@ -14,6 +14,7 @@ import numpy as np
 from raysearch.cw import coordinates, geometry, prior, signals
 from raysearch.cw.case import Case
 from raysearch.cw.source import Params
+from raysearch.models.cascade import calibration
 from raysearch.models.cascade.codebooks import ANTENNA_MISMATCH
 
 FEATURES = 4
@@ -56,10 +57,7 @@ def build(width: int, offsets: np.ndarray) -> Any:
     for _ in range(2):
         hidden = keras.layers.Dense(width, activation="silu")(hidden)
     logit = MAX_LOGIT * keras.layers.Dense(1, activation="tanh", kernel_initializer="zeros")(hidden)
-    calibration = keras.layers.Dense(1, use_bias=False, trainable=False, name="calibration")
-    network = keras.Model(inputs, logit - calibration(inputs[:, FEATURES:]) / 2, name="cascade_ranking")
-    calibration.set_weights([offsets[:, None]])
-    return network
+    return keras.Model(inputs, logit - calibration.layer(offsets)(inputs[:, FEATURES:]) / 2, name="cascade_ranking")
 
 
 def _sensitivity(case: Case, sky: Params) -> np.ndarray:

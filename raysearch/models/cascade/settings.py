@@ -1,10 +1,12 @@
 """The cascade's settings. This module is light: the stages are imported when they are first used."""
 
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
+from raysearch import layers
 from raysearch.cw.case import Case
 from raysearch.cw.constants import DAY
 from raysearch.errors import InputError
@@ -12,7 +14,6 @@ from raysearch.models.base import ModelSettings
 from raysearch.schema import Preset
 
 if TYPE_CHECKING:
-    from raysearch.cw.bank import Bank
     from raysearch.models.cascade.detector import CascadeDetector
     from raysearch.models.cascade.matched_filter import MatchedFilter
 
@@ -35,7 +36,7 @@ class CascadeSettings(ModelSettings):
     @classmethod
     def preset(cls, preset: Preset, case: Case) -> dict[str, Any]:
         laptop = preset == "laptop"
-        return {
+        defaults = {
             "model": {} if laptop else {"effort": 4.0, "calibration_windows": 400},
             "training": {
                 "epochs": 4 if laptop else 16,
@@ -51,6 +52,13 @@ class CascadeSettings(ModelSettings):
             if laptop
             else {"signals": 8192, "noise_band": 120, "curve_signals": 1024},
         }
+        among_lines = {
+            "model": {"width": 64},
+            "bank_size": 12288 if laptop else 131072,
+            "training": {"weight_decay": 0.3, "steps_per_epoch": 500 if laptop else 2000},
+            "evaluation": {"noise_band": 110},  # lines have no exponential tail, so false alarms must be counted
+        }
+        return layers.merge(defaults, among_lines if case.noise else {})
 
     def check(self, case: Case) -> None:
         if not SPANS[0] <= case.span <= SPANS[1]:
@@ -60,20 +68,33 @@ class CascadeSettings(ModelSettings):
         if case.observation.data_time <= 0:
             raise InputError("the observation holds no data: all its weights are zero")
 
-    def examples(self, case: Case, bank: "Bank", rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def bank_recipes(self, case: Case, seed: int, size: int, split: str) -> Sequence[Callable[[], Any]]:
+        """Among lines the bank holds the cascade's own peaks. In Gaussian noise their laws are known."""
+        from raysearch.models.cascade import line_ranking
+
+        return line_ranking.recipes(self, case, seed, max(size, 1), split) if case.noise else []
+
+    def bank(self, blocks: Sequence[Any], size: int, split: str) -> Any:
+        from raysearch.models.cascade import line_ranking
+
+        return line_ranking.PeakBank(blocks) if blocks else None
+
+    def examples(self, case: Case, bank: Any, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
         from raysearch.models.cascade import calibration, ranking
 
+        if case.noise:
+            return bank.examples(rng, count)
         features, labels = ranking.examples(case, rng, count)
         return np.pad(features, ((0, 0), (0, calibration.TERMS))), labels
 
     def build(self, case: Case) -> Any:
         """The ranking network. For a wide band this also runs the cascade on noise, to calibrate it."""
-        from raysearch.models.cascade import calibration, ranking
+        from raysearch.models.cascade import calibration, line_ranking, ranking
 
         offsets = np.zeros(calibration.TERMS)
         if calibration.is_needed(case):
             offsets = calibration.fit(self.matched_filter(case), self.calibration_windows)
-        return ranking.build(self.width, offsets)
+        return line_ranking.build(case, self.width, offsets) if case.noise else ranking.build(self.width, offsets)
 
     def detector(self, case: Case, network: Any = None) -> "CascadeDetector":
         """With no `network` the statistic is plain 2F, which needs no training and no Keras."""

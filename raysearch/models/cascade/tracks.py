@@ -89,7 +89,7 @@ class TrackBank:
     def _choose_filters(self, case: Case, used: np.ndarray, step: float, antenna_metric: np.ndarray) -> np.ndarray:
         """Let the tracks that look alike in a piece share a filter. Returns the row of each [track, piece]."""
         # Gaps are left out of these metrics, since a piece with little data has no frequency to speak of.
-        metrics = self._metrics(case.replace(weights=None))
+        metrics = self._metrics(case.replace(weights=None, noise=None))
         self._best_frequency = np.array([coordinates.best_frequency(metric) for metric in metrics])
         rows, points = np.zeros(used.shape, np.int32), []
         pieces: list[int] = []

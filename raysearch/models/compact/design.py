@@ -30,6 +30,7 @@ DRIFT_ERROR = 0.7  # bins over the whole span, likewise
 BLOCK_BINS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)  # lengths that FFTs like
 POINTS_A_TEMPLATE = 60  # for k-means; a centre is then good to an eighth of its patch
 SIGNALS_A_FILTER = 96  # for the principal components; more than a filter has weights in a stretch
+LINE_WIDTH = 32  # a few dozen features and thousands of examples need no more
 KERNEL_SIZE = 3.0  # the layers ignore a kernel's scale: it only sets how fast the optimiser changes it
 
 
@@ -91,6 +92,7 @@ def design(settings: "CompactSettings", case: Case) -> CompactDesign:
         head_taps=scaled(min(stretches.taps(centres[:PATCHES_TRIED], HEAD_POWER), taps + 4)),
         head_groups=groups,
         codewords=len(codebook),
+        line_width=LINE_WIDTH if case.noise else 0,
     )
     return CompactDesign(layout, stretches, centres, members, head_centres, codebook)
 

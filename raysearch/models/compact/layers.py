@@ -13,8 +13,8 @@ import numpy as np
 from keras import ops
 
 from raysearch.models.compact.layout import HEAD_OVERSAMPLING, SCAN_OVERSAMPLING, NetworkLayout, tap_offsets
+from raysearch.models.spectra import Tensor, correlator
 
-Tensor = Any
 FINE_STEP = HEAD_OVERSAMPLING // SCAN_OVERSAMPLING
 TINY = 1e-6
 
@@ -24,34 +24,6 @@ class KeptTracks(NamedTuple):
 
     place: Tensor  # frequency at mid-span, in samples of the head's spectrum
     slope: Tensor  # index into the fan
-
-
-def stretch_spectra(windows: Tensor, layout: NetworkLayout) -> Tensor:
-    """Oversampled spectrum of each stretch, with the noise variance of the input.
-
-    Takes [batch, segment, bin, detector x part], and returns [batch, stretch, frequency, part x detector].
-    """
-    bins = windows.shape[2]
-    samples = round(bins * layout.stretch_segments)
-    data = ops.reshape(windows, (-1, layout.segments, bins, layout.detectors, 2))
-    data = ops.transpose(data, (4, 0, 3, 1, 2)) / math.sqrt(bins * samples)
-    imaginary, real = ops.fft((data[1], data[0]))  # swapping the parts inverts the transform
-
-    def cut_and_pad(series: Tensor) -> Tensor:
-        series = ops.reshape(series, (-1, layout.detectors, layout.segments * bins))
-        series = ops.pad(series, ((0, 0), (0, 0), (0, layout.stretches * samples - layout.segments * bins)))
-        series = ops.reshape(series, (-1, layout.detectors, layout.stretches, samples))
-        return ops.pad(series, ((0, 0), (0, 0), (0, 0), (0, (HEAD_OVERSAMPLING - 1) * samples)))
-
-    spectra = ops.concatenate(ops.fft((cut_and_pad(real), cut_and_pad(imaginary))), axis=1)
-    return ops.transpose(spectra, (0, 2, 3, 1))
-
-
-def _correlator(real: Tensor, imaginary: Tensor) -> Tensor:
-    """The conjugate of complex matrices [..., in, out], as real ones [..., part x in, part x out]."""
-    upper = ops.concatenate([real, -imaginary], axis=-1)
-    lower = ops.concatenate([imaginary, real], axis=-1)
-    return ops.concatenate([upper, lower], axis=-2)
 
 
 def _argmax(values: Tensor) -> Tensor:
@@ -115,7 +87,7 @@ class TrackLayer(keras.Layer):
         """[stretch, batch, filter, frequency] power without the filters' drifts, and `margin` each side."""
         layout, samples = self.layout, spectra.shape[2]
         kernel = ops.stop_gradient(self.kernel)
-        matrix = ops.reshape(_correlator(kernel[0], kernel[1]), (layout.filters, layout.stretches, -1, layout.taps, 4))
+        matrix = ops.reshape(correlator(kernel[0], kernel[1]), (layout.filters, layout.stretches, -1, layout.taps, 4))
         matrix = ops.reshape(ops.transpose(matrix, (1, 4, 0, 3, 2)), (layout.stretches, 4 * layout.filters, -1))
         reach = SCAN_OVERSAMPLING * (layout.taps // 2)
         wrapped = ops.take(spectra, np.arange(-reach, samples + reach) % samples, axis=2)
@@ -142,7 +114,7 @@ class TrackLayer(keras.Layer):
 
     def significance(self, bins: Tensor) -> Tensor:
         """[batch, filter, block] power along each track, in standard deviations above its noise mean."""
-        matrix = _correlator(self.kernel[0], self.kernel[1])
+        matrix = correlator(self.kernel[0], self.kernel[1])
         outputs = ops.einsum("bgnsk,gskc->bgnsc", ops.reshape(bins, (-1, *bins.shape[1:4], matrix.shape[2])), matrix)
         mean = ops.sum(ops.square(matrix), axis=(1, 2, 3))
         variance = 2 * ops.sum(ops.square(ops.einsum("gskc,gskd->gscd", matrix, matrix)), axis=(1, 2, 3))
@@ -178,7 +150,7 @@ class CoherentHead(keras.Layer):
         amplitudes = ops.transpose(ops.reshape(amplitudes, shape), (6, 3, 0, 1, 2, 7, 5, 4))
         amplitudes = ops.reshape(amplitudes, (2, groups, -1, 2 * layout.stretches // groups))
         phases = ops.reshape(self.codebook, (groups, -1, layout.codewords))
-        codewords = _correlator(ops.cos(phases), ops.sin(phases))
+        codewords = correlator(ops.cos(phases), ops.sin(phases))
         a_real, a_imaginary = ops.split(ops.matmul(amplitudes[0], codewords), 2, axis=-1)
         b_real, b_imaginary = ops.split(ops.matmul(amplitudes[1], codewords), 2, axis=-1)
 
@@ -218,4 +190,4 @@ class CoherentHead(keras.Layer):
         second = second * ops.rsqrt(dot(second, second) + TINY)
         kernel = ops.concatenate([first, second], axis=-1)
         kernel = ops.reshape(kernel, (2, layout.filters, layout.stretches, -1, 2 * layout.head_filters))
-        return _correlator(kernel[0], kernel[1])
+        return correlator(kernel[0], kernel[1])

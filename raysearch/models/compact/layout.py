@@ -29,6 +29,7 @@ class NetworkLayout(Settings):
     head_taps: int
     head_groups: int  # runs of stretches within which the head is coherent
     codewords: int
+    line_width: int = 0  # of the layers that tell tracks from lines; 0 for none
 
     @property
     def stretches(self) -> int:

@@ -7,8 +7,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from raysearch.models.compact.layers import CoherentHead, Tensor, TrackLayer, read_tracks, stretch_spectra
+from raysearch.models.compact import evidence
+from raysearch.models.compact.layers import CoherentHead, TrackLayer, read_tracks
 from raysearch.models.compact.layout import HEAD_OVERSAMPLING, SCAN_OVERSAMPLING, NetworkLayout
+from raysearch.models.line_odds import LineOdds
+from raysearch.models.spectra import Tensor, stretch_spectra
 
 BIAS_RATE = 10  # the biases have much further to move than any other weight
 NOISE_LOGIT = -1.5  # about where training leaves a typical crop of noise
@@ -35,6 +38,9 @@ class CompactNetwork(keras.Model):
         self.layout = layout
         self.scan = TrackLayer(layout, name="scan", dtype="float32")
         self.head = CoherentHead(layout, name="head", dtype="float32")
+        if layout.line_width:
+            self.lines = LineOdds(layout.line_width, name="lines")
+            self.lines.build((None,), (None, evidence.size(layout)))
         # Of the scan's significance in each logit, and then each logit's offset.
         self.gain = self.add_weight((2,), keras.initializers.Constant([0.0, 2.0]))
         self.bias = self.add_weight((2,), "zeros")
@@ -66,24 +72,29 @@ class CompactNetwork(keras.Model):
         layout = self.layout
         blocks = math.ceil(windows.shape[2] / layout.block_bins)
         windows = ops.pad(windows, ((0, 0), (0, 0), (0, blocks * layout.block_bins - windows.shape[2]), (0, 0)))
-        spectra = stretch_spectra(windows, layout)
+        spectra = stretch_spectra(windows, layout.stretch_segments, layout.stretches, HEAD_OVERSAMPLING)
         tracks = self.scan(spectra, blocks=blocks)
-        bins = read_tracks(spectra, self.scan.follow(tracks), layout.head_taps)
+        path = self.scan.follow(tracks)
+        bins = read_tracks(spectra, path, layout.head_taps)
         margin = (layout.head_taps - layout.taps) // 2
         inner = ops.reshape(bins, (-1, *bins.shape[1:-1], layout.detectors, layout.head_taps))
-        significance = self.scan.significance(inner[..., margin : margin + layout.taps])
+        inner = inner[..., margin : margin + layout.taps]
+        significance = self.scan.significance(inner)
         coherent = self.head(bins, tracks.place, tracks.slope)
 
         at_mid_span = np.maximum(1 - np.abs(layout.times), 0).astype(np.float32)[:, None]  # interpolates
         bend = ops.matmul(self.scan.drift, at_mid_span) / SCAN_OVERSAMPLING
-        position = ops.cast(tracks.place, "float32") / HEAD_OVERSAMPLING + bend
-        logits = coherent + self.gain[0] * significance
+        position = (ops.cast(tracks.place, "float32") / HEAD_OVERSAMPLING + bend) / layout.stretch_segments
+        logits = coherent + self.gain[0] * significance + BIAS_RATE * self.bias[0]
+        scan_logits = self.gain[1] * significance + BIAS_RATE * self.bias[1]
+        if layout.line_width:
+            powers = evidence.along_tracks(inner, self.scan.kernel, layout)
+            powers += evidence.beside_tracks(windows, spectra, position, layout)
+            drift = ops.cast(path[..., -1] - path[..., 0], "float32") / HEAD_OVERSAMPLING
+            features = evidence.features(powers, logits, drift)
+            logits, scan_logits = ops.unstack(self.lines(ops.stack([logits, scan_logits]), features))
         likeliest = ops.take_along_axis(position, ops.argmax(logits, axis=1)[:, None], axis=1)[:, 0]
-        return BlockLogits(
-            ops.logsumexp(logits, axis=1) + BIAS_RATE * self.bias[0],
-            ops.logsumexp(self.gain[1] * significance, axis=1) + BIAS_RATE * self.bias[1],
-            likeliest / layout.stretch_segments,
-        )
+        return BlockLogits(ops.logsumexp(logits, axis=1), ops.logsumexp(scan_logits, axis=1), likeliest)
 
     def get_config(self) -> dict[str, Any]:
         return {"layout": self.layout.model_dump(), "name": self.name}

@@ -16,6 +16,7 @@ from raysearch.models.compact import design
 from raysearch.schema import Preset
 
 LAPTOP_CROP = 1000  # sweep x span of the cases that get the laptop preset's full number of steps
+BLOCK_AMONG_LINES = 1.5e-3  # Hz; a line hides the signals of its whole block
 MAX_STRETCHES = 512
 MAX_HEAD_TEMPLATES = 2**19  # filters x head filters x stretches: about 100 weights each
 MAX_ACTIVATIONS = 2**29  # of one window
@@ -49,8 +50,9 @@ class CompactSettings(ModelSettings):
         # A step costs in proportion to the crop, which grows with the sweep of the signals.
         sweep = case.signal_width(case.segments) / case.segment_duration
         wider = max(1, round(sweep * case.span / LAPTOP_CROP))
+        model: dict[str, Any] = {"filters": 12, "head_filters": 6, "codewords": 8} if short else {}
         return {
-            "model": {"filters": 12, "head_filters": 6, "codewords": 8} if short else {},
+            "model": model | ({"block_band": BLOCK_AMONG_LINES} if case.noise else {}),
             "bank_size": 8192,
             "training": training
             | {

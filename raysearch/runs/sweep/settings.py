@@ -77,7 +77,12 @@ def resolve_sweep(given: Mapping[str, Any]) -> SweepSettings:
 
 
 def _default_space(base: RunSettings, pinned: Mapping[str, Any]) -> dict[str, Any]:
-    space: dict[str, Any] = {"case.segment_duration": [3600 * hours for hours in (3, 6, 12, 24)]}
+    space: dict[str, Any] = {}
+    durations = [3600 * hours for hours in (3, 6, 12, 24)]
+    if getattr(base.model, "form", None) == "power":  # it joins segments itself, so their length changes nothing
+        space["model.stretch_duration"] = [2 * duration for duration in durations]
+    elif dividing := [duration for duration in durations if base.case.span % duration == 0]:
+        space["case.segment_duration"] = dividing
     if "kernel_scale" in type(base.model).model_fields and "model.kernel_widths" not in pinned:
         space["model.kernel_scale"] = [0.5, 1, 2]
     if base.bank_size:

@@ -1,22 +1,19 @@
 """Tests that tell a line from a signal."""
 
-import functools
 import math
 
 import numpy as np
-import scipy.fft
 from scipy import special
 
 from raysearch.cw import series
 from raysearch.cw.case import Case
-from raysearch.data import conversion
+from raysearch.data.line_powers import LinePowers
 from raysearch.search.candidates import Candidates, Caution, Veto
 from raysearch.search.vetoes import DISAGREEMENT_CHANCE, LINE_LIKE, MISMATCH, STEADY_MARGIN, STEADY_POWER
 
 EDGE_BINS = 4  # looked at on either side of a track
 WANDERING_BINS = 16  # likewise, for a line that wanders away from the track
 EXCESS_SIGMAS = 4.5  # noise gives more with a chance below 1e-4
-FLOOR_ERROR = 0.015  # of the estimated noise power
 LEFT_BY_SIGNAL = 0.5  # of its 2F: the most power that a signal leaves unexplained, even on a side lobe near its peak
 LOPSIDED = 4.0  # times what the other detectors would have one see
 ONE_SIDED = 2.0  # likewise, for a sinusoid that is only subtracted: a mistake then costs a signal part of its power
@@ -29,11 +26,8 @@ class LineTests:
 
     def __init__(self, case: Case) -> None:
         self.case = case
-        self._segments = conversion.duty(case).sum((1, 2))  # [detector] with data
-        rows = case.weights or [[(0, case.span, 1)]] * len(case.detectors)
-        self._seconds = np.array([sum((end - start) * weight**2 for start, end, weight in own) for own in rows])
-        self._share = self._seconds / self._seconds.sum()  # of a signal's power
-        self._weight = functools.lru_cache(64)(self._sampled_weight)
+        self._powers = LinePowers(case)
+        self._share = self._powers.seconds / self._powers.seconds.sum()  # of a signal's power
 
     def applied(self, found: Candidates, band: np.ndarray, first_bin: int) -> Candidates:
         """The candidates, with those vetoed that look like a line in one detector."""
@@ -41,8 +35,8 @@ class LineTests:
             return found
         under = [self._under(found, row, band, first_bin, EDGE_BINS) for row in range(len(found))]
         # Each of these is [candidate, detector].
-        steady = np.array([self._sinusoid_powers(series.to_series(each)).max(1) for each in under])
-        excess, sigma = np.array([self._excess_power(each) for each in under]).swapaxes(0, 1)
+        steady = np.array([self._powers.sinusoids(series.to_series(each)).max(1) for each in under])
+        excess, sigma = np.array([self._powers.excess(each) for each in under]).swapaxes(0, 1)
         lopsided = excess > LOPSIDED * self._from_others(np.maximum(excess, sigma))
         if found.two_f is None:
             explained = np.maximum(LOPSIDED * self._from_others(steady), STEADY_POWER)
@@ -67,17 +61,17 @@ class LineTests:
         poor = np.zeros(len(found), bool)
         for row in range(len(found)):
             for reach in (EDGE_BINS, WANDERING_BINS):
-                excess, sigma = self._excess_power(self._under(found, row, residual, first_bin, reach))
+                excess, sigma = self._powers.excess(self._under(found, row, residual, first_bin, reach))
                 poor[row] |= excess.sum() > LEFT_BY_SIGNAL * found.two_f[row] + EXCESS_SIGMAS * np.linalg.norm(sigma)
         return found.vetoed(poor, Veto.POOR_FIT)
 
     def without_sinusoids(self, window: np.ndarray) -> np.ndarray | None:
         """`window` less the sinusoids that stand out in one detector only; None if there are none."""
         data = series.to_series(window)
-        samples, weight, subtracted = data.shape[1], self._weight(data.shape[1]), 0
+        samples, weight, subtracted = data.shape[1], self._powers.weight(data.shape[1]), 0
         least = 2 * math.log(data.size / SINUSOID_CHANCE)  # the power of noise falls off as exp(-power / 2)
         while subtracted < MOST_SINUSOIDS:
-            power = self._sinusoid_powers(data)
+            power = self._powers.sinusoids(data)
             best = power.max(1)
             standing_out = best * (best > np.maximum(ONE_SIDED * self._from_others(best[None])[0], least))
             if not standing_out.any():
@@ -96,27 +90,11 @@ class LineTests:
         first = min(max(low - reach - first_bin, 0), band.shape[1] - 1)
         return band[:, first : max(high + reach - first_bin, first) + 1]
 
-    def _sinusoid_powers(self, data: np.ndarray) -> np.ndarray:
-        """[detector, frequency] on the scale of 2F, at a quarter of the resolution of the series [detector, sample]."""
-        samples = data.shape[1]
-        spectrum = scipy.fft.fft(data * self._weight(samples), scipy.fft.next_fast_len(4 * samples))
-        return np.abs(spectrum) ** 2 / np.maximum(self._seconds * samples / self.case.span, 1e-30)[:, None]
-
-    def _excess_power(self, under: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """[detector] each: the power above that of noise, and its standard deviation in noise."""
-        mean = 2 * self._segments * under.shape[1]
-        excess = (np.abs(series.as_complex(under)) ** 2).sum((0, 1)) - mean
-        return excess, np.sqrt(2 * mean + (FLOOR_ERROR * mean) ** 2)
-
     def _disagree(self, alone: np.ndarray, joint: np.ndarray) -> np.ndarray:
         """If one set of amplitudes fits all detectors, their 2F exceed the joint one by a chi-squared variable."""
         others = np.count_nonzero(self._share) - 1
         allowed = special.chdtri(4 * others, DISAGREEMENT_CHANCE) if others else np.inf
         return alone.sum(1) - joint > allowed + MISMATCH * joint
-
-    def _sampled_weight(self, samples: int) -> np.ndarray:
-        interval = self.case.span / samples
-        return self.case.observation.weight(np.arange(samples) * interval, interval).astype(np.float32)
 
     def _from_others(self, power: np.ndarray) -> np.ndarray:
         """What each detector would see of a signal, judging by the others; infinite if there are none."""

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from raysearch import streams
-from raysearch.cw import fitting, fstatistic, noise, residuals, series, signals, source, tracks
+from raysearch.cw import fitting, fstatistic, residuals, series, signals, source, tracks
 from raysearch.cw.fstatistic import Baseband
 from raysearch.cw.source import Params
-from raysearch.data import conversion
+from raysearch.data import case_noise, conversion
 from raysearch.errors import InputError
 from raysearch.formats.folder import Table
 from raysearch.models.base import Detector
@@ -27,7 +27,7 @@ from raysearch.search.windows.line_tests import LineTests
 
 @dataclass(frozen=True)
 class Windows:
-    """A shard: half-overlapping windows of a cell's data, or of noise with the same gaps and weights."""
+    """A shard: half-overlapping windows of a cell's data, or of noise with their gaps and the model's lines."""
 
     cell: int
     indices: range
@@ -201,7 +201,7 @@ class WindowSearcher:
         if shard.simulated:
             rng = streams.generator(self.job.settings.seed, "search/noise", shard.cell, shard.indices.start)
             first_bin = max(loaded.cell.bins.start, (loaded.cell.bins.start + loaded.cell.bins.stop - bins) // 2)
-            band = noise.noise(loaded.case, rng, 1, bins)[0]
+            band = case_noise.simulated(loaded.case, rng, 1, bins)[0]
         else:
             first_bin = loaded.cell.bins.start + shard.indices.start * half
             band = loaded.data.window(first_bin, bins)

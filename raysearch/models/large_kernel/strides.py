@@ -10,9 +10,13 @@ from raysearch.models import networks
 def fold(network: Any) -> Any:
     """On a GPU, fold the strides of the network's "same"-padded Conv2D layers. Its weights and file stay the same."""
     for layer in network.layers if networks.has_gpu() else ():
-        if isinstance(layer, networks.import_keras().layers.Conv2D) and max(layer.strides) > 1:
+        if isinstance(layer, networks.import_keras().layers.Conv2D) and _is_folded(layer):
             layer.convolution_op = functools.partial(_convolve, strides=layer.strides)
     return network
+
+
+def _is_folded(layer: Any) -> bool:
+    return layer.padding == "same" and max(layer.strides) > 1
 
 
 def _convolve(inputs: Any, kernel: Any, strides: tuple[int, int]) -> Any:

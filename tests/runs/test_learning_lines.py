@@ -1,0 +1,34 @@
+"""Each model, trained on an instrument's lines, tells them from signals that are just as loud."""
+
+import numpy as np
+import pytest
+
+import raysearch
+from raysearch import streams
+from raysearch.cw import line_noise
+
+CASE = {"base": "allsky-20-short", "depth": 12, "noise": "instrument"}
+COMMON = {"evaluation": {"signals": 32, "noise_band": 0.3, "false_alarm": 0.1}, "engine": "local", "tracking": False}
+MODELS = {
+    "large-kernel": {"bank_size": 1024, "training.steps_per_epoch": 200, "validation": {"signals": 64, "noise": 128}},
+    "compact": {"bank_size": 1024, "training.steps_per_epoch": 120, "training.learning_rate": 0.01},
+    "cascade": {"bank_size": 256, "training.steps_per_epoch": 150, "model.effort": 0.1},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_trained_on_lines_ranks_them_below_signals(name, tmp_path):
+    model = raysearch.train(
+        case=CASE, model=name, out=tmp_path, **{"training.epochs": 1}, **MODELS[name], **COMMON
+    ).model
+    clean = model.case.replace(noise=None)
+    params, noise = raysearch.draw_signals(clean, 60, depth=10), raysearch.noise_windows(clean, 60)
+    signals, lines = raysearch.signal_windows(clean, params), np.zeros_like(noise)
+    line_noise.add_lines(model.case, lines, streams.generator(0, "test-learning-lines"), crowding=60)
+    has_lines = (lines**2).sum((1, 2, 3)) > 20
+    lines *= np.sqrt((signals**2).sum((1, 2, 3)) / np.maximum((lines**2).sum((1, 2, 3)), 20))[:, None, None, None]
+
+    of_signals, of_lines = (model.score(noise + added, params["first_bin"]) for added in (signals, lines))
+    assert np.mean(of_signals[has_lines] > of_lines[has_lines]) > 0.85
+    assert np.median(model.score(noise + 30 * signals, params["first_bin"])) > np.quantile(of_lines, 0.9)
