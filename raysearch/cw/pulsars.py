@@ -255,9 +255,8 @@ def par_lines(name: str, params: Mapping[str, float], epoch: float, errors: Mapp
     lines: dict[str, Any] = {"PSRJ": name}
     lines |= {"RAJ": lal.TranslateRADtoHMS(params["alpha"] % math.tau), "DECJ": lal.TranslateRADtoDMS(params["delta"])}
     for order, key in enumerate(source.SPIN):
-        lines[f"F{order}"] = f"{params[key] / HARMONIC!r}" + (
-            f" 1 {errors[key] / HARMONIC:.3g}" if key in errors else ""
-        )
+        fitted = f" 1 {errors[key] / HARMONIC:.3g}" if key in errors else ""
+        lines[f"F{order}"] = f"{params[key] / HARMONIC}{fitted}"
     lines |= {"PEPOCH": par_files.mjd(epoch), "UNITS": "TDB", "EPHEM": geometry.EPHEMERIS}
     if source.has_orbit(params):
         lines |= {"BINARY": "BT", "A1": params["asini"], "PB": params["period"] / DAY, "ECC": 0, "OM": 0}

@@ -116,7 +116,7 @@ def test_what_matters_and_is_not_modelled_is_refused_by_name(more, named, tmp_pa
 
 
 def test_a_written_file_gives_lal_the_same_phase(tmp_path):
-    wave = {"freq": 890.123, "f1dot": -1e-10, "f2dot": 1e-20, "alpha": 1.9, "delta": -0.003}
+    wave = {"freq": np.float64(890.123), "f1dot": -1e-10, "f2dot": 1e-20, "alpha": 1.9, "delta": -0.003}
     wave |= {"asini": 2.35, "period": 83941.2, "t_asc": O3A.start + 5e6 + 0.25}
     amplitude = {"h0": 1e-25, "cosi": 0.3, "psi": 0.1, "phi0": 2.0}
     path = written(tmp_path, pulsars.par_lines("J1", wave | amplitude, O3A.start, {"freq": 1e-8}))
