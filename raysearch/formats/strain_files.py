@@ -6,6 +6,7 @@ GWpy reads the samples. Its readers of HDF5 and text load all that they are give
 import contextlib
 import functools
 import gzip
+import importlib
 import io
 import itertools
 import math
@@ -107,6 +108,15 @@ def _reading(path: str) -> Iterator[None]:
         raise InputError(f"{path} is damaged, or not a strain file: {error}") from error
 
 
+@functools.cache
+def _gwpy(module: str) -> Any:
+    """A module of GWpy, whose import would otherwise restyle all figures: ours, and those of a user's notebook."""
+    import matplotlib
+
+    with matplotlib.rc_context():
+        return importlib.import_module(f"gwpy.{module}")
+
+
 def _series(
     path: str, format: paths.Format, key: str, channel: str, start: float, step: float, size: int
 ) -> StrainFile:
@@ -144,16 +154,15 @@ def _stored_series(path: str, dataset: Any, channel: str) -> StrainFile:
 def _hdf5_part(dataset: Any, first: int, stop: int) -> Any:
     """GWpy's `TimeSeries` of some samples, from a file in memory that holds only those. Its `t0` is the dataset's."""
     import h5py
-    from gwpy.timeseries import TimeSeries
 
     with h5py.File(io.BytesIO(), "w") as file:
         part, attrs = file.create_dataset(_GWOSC_KEY, data=dataset[first:stop]), dataset.attrs
         if "Xstart" not in attrs:
             part.attrs.update({ours: attrs[name] for name, ours in _TIMING.items() if name in attrs})
-            return TimeSeries.read(file, path=_GWOSC_KEY, format="hdf5")
+            return _gwpy("timeseries").TimeSeries.read(file, path=_GWOSC_KEY, format="hdf5")
         part.attrs.update(Xstart=attrs["Xstart"], Xspacing=attrs["Xspacing"], Xunits="s", Yunits="")
         file["meta/Detector"] = ""
-        return TimeSeries.read(file, format="hdf5.gwosc")
+        return _gwpy("timeseries").TimeSeries.read(file, format="hdf5.gwosc")
 
 
 def _gwosc_series(path: str, file: Any) -> StrainFile:
@@ -173,14 +182,13 @@ def _frame_series(path: str, channels: Sequence[str]) -> list[StrainFile]:
     """Any question about a channel makes LAL decompress it, so the times come from the table of contents."""
     import lal
     import lalframe
-    from gwpy.io import gwf
 
     file = lalframe.FrFileOpenURL(path)
     frames = range(lalframe.FrFileQueryNFrame(file))
     starts = [float(lalframe.FrFileQueryGTime(lal.LIGOTimeGPS(), file, frame)) for frame in frames]
     lengths = [lalframe.FrFileQueryDt(file, frame) for frame in frames]
     spans = segments.union(np.transpose([starts, np.add(starts, lengths)]))
-    names, found = gwf.get_channel_names(path), []
+    names, found = _gwpy("io.gwf").get_channel_names(path), []
     for name in sorted(_chosen(path, names, channels) | set(filter(_mask_kind, names))):
         step = lengths[0] / lalframe.FrFileQueryChanVectorLength(file, name, 0)
         found += [_series(path, "frame", name, name, start, step, round((end - start) / step)) for start, end in spans]
@@ -204,12 +212,12 @@ def _open_text(path: str) -> Any:
 @functools.lru_cache(2)  # one for each of two detectors that are read in turn
 def _decoded(series: StrainFile, first: int) -> np.ndarray:
     """The piece of a frame or text file that starts at sample `first`."""
-    from gwpy.timeseries import TimeSeries
-
     count = min(PIECE * series.rate, series.size - first)
     if series.format == "frame":
         start = series.start + first / series.rate
-        samples = TimeSeries.read(series.path, series.key, start=start, end=start + count / series.rate, format="gwf")
+        samples = _gwpy("timeseries").TimeSeries.read(
+            series.path, series.key, start=start, end=start + count / series.rate, format="gwf"
+        )
     else:
         last = first + count == series.size  # then read on, to notice rows that the header does not count
         samples = np.concatenate([np.empty(0), *_text_parts(series.path, first, first + count + last)])
@@ -220,15 +228,13 @@ def _decoded(series: StrainFile, first: int) -> np.ndarray:
 
 def _text_parts(path: str, first: int, stop: int) -> Iterator[np.ndarray]:
     """Samples `first` to `stop`. GWpy's reader needs a column of times, which GWOSC lacks, so rows get a number."""
-    from gwpy.timeseries import TimeSeries
-
     with _open_text(path) as file:
         rows = itertools.islice((line for line in file if line.strip() and line[0] != "#"), first, stop)
         while text := "".join(map("{}|{}".format, range(_ROWS_AT_ONCE), rows)):
             with tempfile.NamedTemporaryFile("w", encoding="utf-8") as part:
                 part.write(text)
                 part.flush()
-                yield TimeSeries.read(part.name, format="txt", delimiter="|", ndmin=2).value.copy()
+                yield _gwpy("timeseries").TimeSeries.read(part.name, format="txt", delimiter="|", ndmin=2).value.copy()
 
 
 def _chosen(path: str, names: Iterable[str], channels: Sequence[str]) -> set[str]:

@@ -2,6 +2,8 @@
 
 import gzip
 import pickle
+import subprocess
+import sys
 import tracemalloc
 
 import h5py
@@ -130,6 +132,17 @@ def test_a_frame_with_a_changed_byte_is_refused(tmp_path):
     path.write_bytes(content)
     with pytest.raises(InputError, match=r"a.gwf is damaged"):
         find_strain([str(path)])["L1"].read(START, START + 30)
+
+
+def test_reading_leaves_the_style_of_figures_alone(tmp_path):
+    write_pycbc(tmp_path / "H1.hdf")
+    code = """
+import sys, matplotlib
+from raysearch.data.strain import find_strain
+find_strain(sys.argv[1:])
+assert "gwpy" in sys.modules and matplotlib.rcParams["axes.grid"] is False
+"""
+    subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
 
 
 def test_zero_filled_gaps_are_gaps(tmp_path):
