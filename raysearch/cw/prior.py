@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from raysearch import streams
+from raysearch import streams, threads
 from raysearch.cw import source, tracks
 from raysearch.cw.case import Case
 from raysearch.cw.catalogue import get_case
@@ -12,6 +12,7 @@ from raysearch.errors import InputError
 EDGE_BINS = 4  # kept free on each side of a signal, where the window has room
 
 
+@threads.one_for_blas()
 def draw_signals(case: str | Case, n: int, seed: int = 0, **fixed: np.ndarray | float) -> Params:
     """Parameters for `signal_windows`: `n` signals of the case's prior and depth, with `fixed` ones replaced.
 

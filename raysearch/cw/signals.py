@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from raysearch import threads
 from raysearch.cw import geometry, source, tracks
 from raysearch.cw.case import Case
 from raysearch.cw.catalogue import get_case
@@ -41,6 +42,7 @@ _RULES: dict[str, tuple[str, Callable[[np.ndarray], np.ndarray]]] = {
 }
 
 
+@threads.one_for_blas()
 def signal_windows(case: str | Case, params: Mapping[str, Any]) -> np.ndarray:
     """Noise-free whitened signals, float32 [n, segments, bins, channels].
 
@@ -93,6 +95,7 @@ def strips(case: Case, params: Params) -> Strips:
     return Strips(values, offsets)
 
 
+@threads.one_for_blas()
 def rho_squared(case: str | Case, params: Mapping[str, Any]) -> np.ndarray:
     """Each signal's whole power, which is the non-centrality of 2F at its true parameters."""
     needed = (*source.SKY, "cosi", "psi", "phi0", "depth")
