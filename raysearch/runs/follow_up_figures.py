@@ -25,7 +25,7 @@ def corner(estimate: SourceEstimate) -> Any:
 
     keys = estimate.posterior.estimated
     columns, labels = zip(*(_axis(key, estimate.posterior.samples[key]) for key in keys), strict=True)
-    side = 1.35 * len(keys) + 1.2
+    side = 1.35 * len(keys) + 1.4
     figure = corner.corner(
         np.column_stack(columns),
         fig=Figure((side, side)),
@@ -39,10 +39,10 @@ def corner(estimate: SourceEstimate) -> Any:
         fill_contours=True,
         color="#1f4e79",
         max_n_ticks=3,
-        labelpad=0.15,
+        labelpad=0.2,
         quiet=True,
     )
-    figure.subplots_adjust(left=1.15 / side, bottom=1.15 / side, right=1 - 0.15 / side, top=1 - 0.15 / side)
+    figure.subplots_adjust(left=1.35 / side, bottom=1.35 / side, right=1 - 0.15 / side, top=1 - 0.15 / side)
     return figure
 
 
@@ -78,4 +78,4 @@ def _axis(key: str, samples: np.ndarray) -> tuple[np.ndarray, str]:
     exponent = math.floor(math.log10(np.abs(samples).max()))
     exponent *= not -2 < exponent < 3
     unit = " ".join(filter(None, [f"$10^{{{exponent}}}$" * bool(exponent), UNITS[key]]))
-    return samples / 10.0**exponent, f"${symbol}$" + f" ({unit})" * bool(unit)
+    return samples / 10.0**exponent, f"${symbol}$" + f"\n({unit})" * bool(unit)

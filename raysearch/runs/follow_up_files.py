@@ -37,6 +37,7 @@ def write(out: Folder, result: FollowUp, row: Mapping[str, Any], search_epoch: f
         "start": epoch,
         "end": epoch + result.observation.span,
         "search": {"start": search_epoch, "freq": row["freq"], "two_f": found_with, "p_value": row["p_value"]},
+        "stretches": row.get("stretches", 1),
         "two_f": estimate.steady.two_f(),
         "best_fit": estimate.best_fit,
         "converged": estimate.posterior.converged,
@@ -84,6 +85,8 @@ def statements(facts: Mapping[str, Any]) -> list[str]:
         f"2F = {facts['two_f']:.1f} over {(facts['end'] - facts['start']) / DAY:.3g} day(s); the search found "
         f"{search['two_f']:.1f}. Parameters refer to GPS {facts['start']:.15g}."
     ]
+    if (stretches := facts.get("stretches", 1)) > 1:
+        lines.append(f"This is only the loudest of the search's {stretches} stretches, so h0 tends to come out high.")
     if search["p_value"] > SIGNIFICANT:
         lines.append(
             f"Noise could give this candidate (p = {search['p_value']:.2g}); the intervals take it to be real."

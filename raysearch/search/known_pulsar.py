@@ -115,7 +115,8 @@ class Targeted:
         if distance:
             freq, f1dot = data.params["freq"], data.params["f1dot"]
             found["ellipticity"] = astrophysics.ellipticity(found["h0"], freq, distance)
-            found["h0_spin_down"] = float(astrophysics.spin_down_limit(freq, min(f1dot, 0), distance))
+            if f1dot < 0:  # a cluster's gravity can make a pulsar seem to spin up
+                found["h0_spin_down"] = float(astrophysics.spin_down_limit(freq, f1dot, distance))
         return found
 
 

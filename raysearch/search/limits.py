@@ -181,4 +181,6 @@ def _of_stars(table: Table, bands: Sequence[Band], settings: SearchSettings) -> 
     if settings.age:
         return columns | {"h0_age": np.full(len(freq), astrophysics.age_limit(settings.age, settings.distance))}
     fastest = np.array([min(0, band.case.spin_down_ranges(band.case.freq[0])[0][0]) for band in bands])
+    if not fastest.any():  # as for an accreting star, whose spin-down limits nothing
+        return columns
     return columns | {"h0_spin_down": astrophysics.spin_down_limit(freq, fastest, settings.distance)}

@@ -11,7 +11,8 @@ from raysearch import streams
 from raysearch.cw.case import Case
 from raysearch.cw.constants import DAY
 from raysearch.models import networks
-from raysearch.search.semicoherent import band
+from raysearch.search.semicoherent import band, pictures
+from raysearch.search.semicoherent.design import timeline_for
 from raysearch.search.semicoherent.options import Options
 from raysearch.search.semicoherent.space import Space
 from raysearch.search.semicoherent.spectra import BlockSpectra
@@ -42,6 +43,16 @@ def test_blocks_as_long_as_the_shared_orbit_allows_keep_a_binarys_power(changes,
         values = np.take_along_axis(spectra.values, bins[..., None], 2)[..., 0]
         in_phase = np.vdot(response * np.exp(2j * np.pi * timeline.phase @ point), values).real
         assert (in_phase / np.vdot(response, response).real) ** 2 == pytest.approx(0.98, abs=0.025)
+
+
+def test_a_binarys_picture_shows_its_power_along_a_track_without_the_orbit():
+    space = Space(Case(start=START, span=4 * DAY, freq=(100, 100), depth=1, **SCO_X1 | NODE))
+    signal = {key: float(column[0]) for key, column in space.sources(np.full((1, 5), 0.5), 100).items()}
+    noise = band.simulated(timeline_for(space, 900), 64, streams.generator(0, "picture"))
+    picture = pictures.spectrogram(noise.with_signal(signal | {"h0": 0.3, "cosi": 1, "psi": 0, "phi0": 0}), signal)
+    assert np.ptp(picture.track[1]) < 2e-3  # the orbit sweeps 43 mHz
+    track = np.interp((picture.times[1:] + picture.times[:-1]) / 2, *picture.track)
+    assert np.abs(picture.freq[picture.power.argmax(1)] - track).max() < 3 * np.diff(picture.freq)[0]
 
 
 @pytest.mark.slow

@@ -35,6 +35,7 @@ def searched(files, candidate, ranges=ALL_SKY, days=10):
     folder, end = RunFolder(files.folder / "search", tracked=False), START + days * DAY
     row = {key: candidate[key] for key in source.phase_parameters(candidate)}
     row |= {"candidate": 0, "two_f": 100.0, "p_value": 1e-9, "stretch_start": START, "stretch_end": end}
+    row["stretches"] = candidate.get("stretches", 1)
     facts = {"band": ranges["freq"], "ranges": ranges, "start": START, "end": end, "sfts": {"H1": 1, "L1": 1}}
     with claims.hold(folder, claims.Claim("search", SearchSettings(sfts=files.pattern))) as out:
         out.write_table("candidates.parquet", {key: np.array([value]) for key, value in row.items()})
@@ -111,10 +112,12 @@ def test_a_binary_is_measured(files):
         **TEN_DAYS,
     )
     ranges = ALL_SKY | {"sky": (4.0, -0.9), "f1dot": (0, 0), "asini": (1.44, 3.25), "period": (68023.87, 68023.97)}
+    star["stretches"] = 3
     out, facts = followed(searched(files, star, ranges | {"t_asc": (START - 1e7 - 200, START - 1e7 + 200)}))
     assert_holds(out, star, ["freq", *ORBIT])
     assert facts["two_f"] == pytest.approx(lal_two_f(files, out), rel=0.03)
     assert "period" in facts["limited_by_range"]
+    assert "loudest of the search's 3 stretches" in follow_up.describe(out)
 
 
 def test_a_source_beyond_the_searchs_ranges_is_not_forced_into_them(files):

@@ -101,8 +101,8 @@ def test_a_line_in_one_detector_is_no_pulsar_and_a_listed_one_costs_only_its_cro
     assert 0.2 < raysearch.search_sfts(files.pattern, par=par, lines=lines, **HERE).upper_limits["excluded"][0] < 0.8
 
 
-def test_a_narrow_search_takes_its_ranges_from_the_file(files, tmp_path):
-    given = SearchSettings(sfts=files.make().pattern, par=par_of(files, STAR), width=0.01)
+def test_a_narrow_search_takes_its_ranges_from_the_file_and_finds_a_wave_beside_twice_the_spin(files, tmp_path):
+    given = SearchSettings(sfts=files.make(STAR | {"freq": 50.0321}).pattern, par=par_of(files, STAR), width=0.01)
     narrow, _ = known_pulsar.opened(given, tmp_path)
     assert narrow.band == pytest.approx((50.025, 50.035), abs=1e-9)
     assert narrow.sky == pytest.approx((4.0, -0.9), abs=1e-9)
@@ -119,11 +119,6 @@ def test_a_narrow_search_takes_its_ranges_from_the_file(files, tmp_path):
         with pytest.raises(InputError, match=message):
             known_pulsar.opened(given.replace(**change), tmp_path)
 
-
-def test_a_narrow_search_finds_a_wave_beside_twice_the_spin(files):
-    files.make(STAR | {"freq": 50.0321})
-    found = raysearch.search_sfts(
-        files.pattern, par=par_of(files, STAR), width=0.01, injections=0, noise_windows=200, **HERE
-    )
+    found = raysearch.search_sfts(files.pattern, par=given.par, width=0.01, injections=0, noise_windows=200, **HERE)
     assert found.candidates["freq"][0] == pytest.approx(50.0321, abs=2e-6)
     assert found.summary["significant"] == 1

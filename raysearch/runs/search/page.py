@@ -51,7 +51,8 @@ def _candidates(findings: Findings, published: Published) -> list[Section]:
                 sections.append(Section(title, figures=[figures.parameter_against_frequency(findings, key)]))
     text = (
         "The power of each segment round the loudest candidates, averaged over detectors. A candidate's track runs "
-        "midway between the dashed lines. A signal near the threshold is too weak to see in single segments."
+        "midway between the dashed lines; any orbit is taken out. A signal near the threshold is too weak to see in "
+        "single segments."
     )
     return [*sections, Section("Tracks", text, [figures.spectrograms(findings)])]
 

@@ -149,9 +149,9 @@ def _statements(facts: Mapping[str, Any]) -> list[str]:
         f"that of the posterior is {limit['h0_bayesian']:.3g}."
     )
     if "ellipticity" in limit:
-        lines.append(
-            f"That is an ellipticity of {limit['ellipticity']:.3g}; the spin-down limit is {limit['h0_spin_down']:.3g}."
-        )
+        lines.append(f"That is an ellipticity of {limit['ellipticity']:.3g}.")
+    if "h0_spin_down" in limit:
+        lines.append(f"The spin-down limit on h0 is {limit['h0_spin_down']:.3g}.")
     if limit["excluded"]:
         lines.append(f"Known lines take {100 * limit['excluded']:.3g} % of the data.")
     return [*lines, *(f"{each['text']}." for each in facts["left_out"])]

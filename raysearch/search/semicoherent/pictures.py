@@ -1,11 +1,12 @@
 """The data round a candidate, for the report."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import scipy.fft
 
-from raysearch.cw import tracks
+from raysearch.cw import source, tracks
 from raysearch.cw.fstatistic import Baseband
 from raysearch.cw.source import Source
 from raysearch.search.findings import Spectrogram
@@ -17,6 +18,8 @@ BESIDE = (0.25, 10)  # shown on either side of the track: a share of its width, 
 
 def spectrogram(data: Baseband, params: Source) -> Spectrogram:
     """Segments are short enough for the track to fit the rows. Where they are many, a column is their mean."""
+    if source.has_orbit(params):  # its swings would fill the picture
+        data, params = _without_orbit(data, params)
     assert data.weight is not None
     span, columns = data.observation.span, {key: np.array([value]) for key, value in params.items()}
     low, high = (float(edge[0]) for edge in tracks.extent(data.observation, columns))
@@ -39,3 +42,10 @@ def spectrogram(data: Baseband, params: Source) -> Spectrogram:
     return Spectrogram(
         np.arange(count + 1) * duration * together, (np.append(bins, bins[-1] + 1) - 0.5) / duration, power, track
     )
+
+
+def _without_orbit(data: Baseband, params: Source) -> tuple[Baseband, Source]:
+    """The data, which are not heterodyned, as if the source were alone; and its parameters then."""
+    alone, grid = {key: params[key] for key in source.SPIN + source.SKY}, data.grid(params)
+    undoing = data.carrier(grid, (source.phase(grid.widened, alone) - source.phase(grid.widened, params))[0])
+    return replace(data, values=data.values * undoing.reshape(len(undoing), -1)[:, : data.values.shape[1]]), alone
