@@ -2,7 +2,7 @@
 
 python -m benchmarks.search_candidates --data FOLDER --work DIR [--other CHECKOUT] CASE ...
 
-Each case has 100 signals round the threshold in one pair of files, with O3a's gaps. The default search runs on those
+Each case has 60 signals round the threshold in one pair of files, with O3a's gaps. The default search runs on those
 files, and on the same noise alone for its time and its limit. FOLDER holds segments/o3a_{H1,L1}_times.dat.
 """
 
@@ -28,7 +28,7 @@ from raysearch.formats import lists
 from raysearch.search.significance import SIGNIFICANT
 
 HERE = Path(__file__).parents[1]
-BAND, COUNT = (50.0, 52.0), 100
+BAND, COUNT = (50.0, 51.2), 60
 SPACING = (BAND[1] - BAND[0]) / COUNT
 RHO_SQUARED = (35, 110)
 CASES: dict[str, tuple[float, dict[str, Any]]] = {  # days, and settings
@@ -70,7 +70,8 @@ def search(checkout: Path, sfts: Path, settings: dict[str, Any]) -> tuple[Path, 
     command += [f"--out={out}", "--set", *(f"{key}={json.dumps(value)}" for key, value in settings.items())]
     command += ["--no-tracking"] * (checkout == HERE)  # 0.2.0 cannot do without MLflow
     before = sum(os.times()[2:4])
-    subprocess.run(command, cwd=checkout, env=os.environ | {"PYTHONPATH": "."}, check=True, stdout=subprocess.DEVNULL)
+    variables = os.environ | {"PYTHONPATH": str(checkout.absolute())}
+    subprocess.run(command, cwd=out.parent, env=variables, check=True, stdout=subprocess.DEVNULL)
     stages = [value for key, value in json.loads((out / "search.json").read_text()).items() if key.endswith("_seconds")]
     return out, f"{sum(os.times()[2:4]) - before:.1f} s ({sum(stages):.1f} in its stages)"
 

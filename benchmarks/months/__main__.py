@@ -8,7 +8,6 @@ from pathlib import Path
 
 from benchmarks.months import depth
 from benchmarks.months.data import BAND, Data
-from raysearch.search.semicoherent import planner
 
 METHODS = {"blind": depth.blind, "cells": depth.own_cells, "noise": depth.false_alarms}
 parser = argparse.ArgumentParser(description=__doc__)
@@ -17,11 +16,9 @@ parser.add_argument("--work", type=Path, required=True)
 parser.add_argument("--signals", type=int, default=200)
 parser.add_argument("--band", type=float, nargs=2, default=BAND)
 parser.add_argument("--seed", type=int, default=1, help="of the noise; the forecast was fitted with 0")
-parser.add_argument("--region", type=float, default=planner.MOST_BYTES, help="bytes; few make a search split its cells")
 parser.add_argument("method", choices=METHODS)
 parser.add_argument("rows", nargs="+", choices=depth.ROWS)
 arguments = parser.parse_args()
-planner.MOST_BYTES = arguments.region
 arguments.work.mkdir(parents=True, exist_ok=True)
 for name in arguments.rows:
     print(f"{name}, {arguments.method}:", flush=True)

@@ -64,4 +64,5 @@ def _two_f_above(peaks: np.ndarray, samples: int, levels: np.ndarray) -> np.ndar
     slope = rng.choice(slopes, thresholds.DRAWS, p=special.softmax(log_likelihood))
     beyond, counted = np.maximum(np.sqrt(levels) - base, 0)[:, None], (peaks > levels[:, None]).sum(1, keepdims=True)
     counts = np.maximum(counted / used, 1) * rng.gamma(used + 1, size=thresholds.DRAWS)
-    return counts * np.exp(-beyond * (slope + beyond / 2))
+    # A tail that is heavier than the law still counts as it was seen, less its loudest peak, which may be luck.
+    return np.maximum(counts * np.exp(-beyond * (slope + beyond / 2)), counted - 1)

@@ -18,7 +18,7 @@ from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
 from raysearch.runs.engine import LocalEngine
 from raysearch.runs.search import workflow
-from raysearch.search.semicoherent import wandering
+from raysearch.search.semicoherent import planner, wandering
 from raysearch.search.semicoherent.planner import Planner
 from raysearch.search.semicoherent.space import Space
 
@@ -47,6 +47,20 @@ def test_weeks_of_data_give_sources_that_no_12_days_show_though_they_cross_a_lin
     assert 80 < files.lals_two_f(weak) < 200
     assert [weak.two_f_search, loud.two_f_search] == pytest.approx(
         [files.lals_two_f(each) for each in (weak, loud)], rel=0.15
+    )
+
+
+def test_a_search_too_wide_for_a_worker_is_split_and_finds_each_source_once(files, monkeypatch):
+    """There is room for 13 mHz, and Doppler shifts take 19. The louder source has side peaks in the other slabs."""
+    monkeypatch.setattr(planner, "MOST_BYTES", 5.2e6)
+    signals = [files.signal(h0=8e-25), files.signal(freq=50.0305, h0=2e-25, alpha=1.0, delta=0.2)]
+    files.make(*signals, duration=31 * 86400, fmin=49.96, Band=0.14)
+    settings = {"band": "50.0295:50.031", "effort": 0.25}
+    assert len(files.job(**settings).plan.regions) > 4
+    found = pd.DataFrame(files.search(**settings).candidates).query("p_value < 0.01")
+    assert found.freq.tolist() == pytest.approx([50.03, 50.0305], abs=3e-5)
+    assert found.two_f_search.tolist() == pytest.approx(
+        [files.lals_two_f(row) for _, row in found.iterrows()], rel=0.05
     )
 
 
@@ -114,8 +128,8 @@ def test_a_dry_run_writes_nothing_and_a_small_budget_is_refused_with_the_least(f
 
 def test_a_plan_covers_the_band_once_within_its_budget_and_spends_no_more_than_helps():
     case = Case(start=START, span=40 * DAY, freq=(300, 400), depth=1, f1dot=(-1e-9, 0))
-    planner = Planner(Space(case), case.freq, 1.0, None, None, None)
-    plans = [planner.plan(budget) for budget in (1e4, 1e5, 1e14)]
+    weighed = Planner(Space(case), case.freq, 1.0, None, None, None)
+    plans = [weighed.plan(budget) for budget in (1e4, 1e5, 1e14)]
     assert 0.7e4 < plans[0].seconds <= 1e4 < plans[1].seconds <= 1e5 < plans[2].seconds < 1e11
     assert plans[0].depth < plans[1].depth < plans[2].depth
     for plan in plans:

@@ -124,6 +124,12 @@ def test_p_values_of_a_known_tail():
     assert np.mean([(each["p_value_low"] < truth) & (truth < each["p_value_high"]) for each in found]) > 0.85
 
 
+def test_a_few_scattered_peaks_of_noise_keep_a_threshold_above_them():
+    """A very cheap search ends in 2F values that spread far more than the law of the tail allows."""
+    peaks = np.linspace(4, 44, 34)
+    assert Background(peaks, 200, 3, is_two_f=True).threshold > 42
+
+
 def test_like_describes_the_data(files):
     files.make(times=[np.arange(0, 50000, 1800), np.arange(20000, 86000, 1800)], sqrtSX="1e-23,2e-23")
     given = {"model": "cascade", "case": "g347-20"}

@@ -1,5 +1,6 @@
 """Finalists as rows of the candidates' table, and the merging of those that are one peak."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -13,9 +14,11 @@ from raysearch.models import banks
 from raysearch.models.cascade.codebooks import ANTENNA_MISMATCH
 from raysearch.search import refinement, vetoes
 from raysearch.search.candidates import Candidates, Caution, Veto
+from raysearch.search.semicoherent import spectra
 from raysearch.search.semicoherent.design import CellDesign
 from raysearch.search.semicoherent.ladder import Finalists
 
+SIDE_PEAK = 0.1  # of its 2F, the least that a louder source must explain; noise may then make up the rest
 SAME_PEAK = 2.5  # radians of phase between two points of one peak
 
 
@@ -145,4 +148,48 @@ def one_row_a_line(found: PeakTable) -> PeakTable:
             same = same[(found.veto[same] != Veto.TURNED_DOWN) | (found.veto[row] == Veto.TURNED_DOWN)]
             members[row] += members[same].sum()
             members[same] = 0
+    return found.replace(members=members)[members > 0]
+
+
+def caught(
+    design: CellDesign, gain: np.ndarray, params: source.Params, point: np.ndarray, response: np.ndarray
+) -> np.ndarray:
+    """The share [n] of the power of a signal with this `point` and `response` that the sources `params` catch.
+
+    `gain` and `response` are [block, detector], as in `BlockSpectra`.
+    """
+    timeline = design.timeline
+    errors = (point - timeline.basis.coordinates(params)).T
+    seen = (
+        response[..., None]
+        * fstatistic.phasor(timeline.phase @ errors)
+        * np.sinc(timeline.slope @ errors * design.block)
+    )
+    coefficients = geometry.antenna_coefficients(params["alpha"], params["delta"])
+    patterns = np.einsum("kdi,npi->kdnp", timeline.tensor * gain[..., None], coefficients, optimize=True)
+    firsts = np.rint(design.edges[:-1] / design.block).astype(int)
+    amplitudes = np.add.reduceat((patterns * seen[..., None]).sum(1), firsts)
+    antenna = np.add.reduceat(np.einsum("kdnp,kdnq->knpq", patterns, patterns), firsts)
+    return fstatistic.two_f(amplitudes, antenna).sum(0) / max(2 * np.linalg.norm(response) ** 2, 1e-30)
+
+
+def without_side_peaks(found: PeakTable, design: CellDesign, regions: np.ndarray, least: float) -> PeakTable:
+    """Less the peaks above `least` that a louder source in another of the `regions` [n] explains; loudest first.
+
+    A region subtracts only its own sources. So what such a source leaves in another is predicted from its fit.
+    """
+    timeline, members = design.timeline, found.members.copy()
+    gain, loud = np.sqrt(timeline.duty), found.passed & (found.statistic > least)
+    for row in np.flatnonzero(loud):
+        crossed = loud & vetoes.crossing(found, found.track_low[row], found.track_high[row]) & (regions != regions[row])
+        others = row + np.flatnonzero(crossed[row:] & (members[row:] > 0))
+        if not members[row] or not len(others):
+            continue
+        signal = found.source(row) | {"h0": 1.0}
+        point, response = timeline.basis.coordinates(signal)[0], spectra.response(timeline, gain, signal)
+        for other in others:
+            left = found.statistic[row] * caught(design, gain, found[[other]].params(), point, response)[0]
+            own = found.statistic[other]
+            if left > SIDE_PEAK * own and math.sqrt(own) - math.sqrt(left) < math.sqrt(least):
+                members[row], members[other] = members[row] + members[other], 0
     return found.replace(members=members)[members > 0]

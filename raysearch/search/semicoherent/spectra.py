@@ -80,9 +80,7 @@ class BlockSpectra:
 
     def response(self, params: Source) -> np.ndarray:
         """complex [block, detector]: a signal's value where its frequency lies. Its squares sum to rho² / 2."""
-        antenna = geometry.antenna_coefficients(np.array(params["alpha"]), np.array(params["delta"]))
-        amplitudes = source.pattern_amplitudes(*(params[key] for key in source.AMPLITUDE))
-        return self.gain * (self.timeline.tensor @ antenna.T.astype(np.float32) @ amplitudes)
+        return response(self.timeline, self.gain, params)
 
     @contextlib.contextmanager
     def with_signal(self, point: np.ndarray, response: np.ndarray) -> Iterator[None]:
@@ -105,6 +103,13 @@ class BlockSpectra:
             yield
         finally:
             flat[where] = before
+
+
+def response(timeline: Timeline, gain: np.ndarray, params: Source) -> np.ndarray:
+    """As `BlockSpectra.response`, for any `gain` [block, detector]."""
+    antenna = geometry.antenna_coefficients(np.array(params["alpha"]), np.array(params["delta"]))
+    amplitudes = source.pattern_amplitudes(*(params[key] for key in source.AMPLITUDE))
+    return gain * (timeline.tensor @ antenna.T.astype(np.float32) @ amplitudes)
 
 
 def rho_at_unit_depth(tensor_products: np.ndarray, sources: Mapping[str, Any]) -> np.ndarray:

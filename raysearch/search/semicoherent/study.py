@@ -113,7 +113,7 @@ class PlannedSearch:
         self.seconds["noise_seconds"] = sum(float(part["seconds"]) for part in parts)
         statistic, in_band = (np.concatenate([part[key] for part in parts]) for key in ("statistic", "in_band"))
         ratio /= float(in_band[np.argsort(-statistic)[:TAIL_PEAKS]].mean())
-        return Background(statistic, count * ladder.FINALISTS, ratio, is_two_f=True)
+        return Background(statistic, min(count * ladder.FINALISTS, len(statistic)), ratio, is_two_f=True)
 
     def _collect(self, records: Iterable[Table]) -> None:
         """Add the peaks of shards to their regions'."""
@@ -206,7 +206,9 @@ class PlannedSearch:
         groups = []
         for design, indices in itertools.groupby(self.regions, lambda index: self.plan.regions[index].design):
             own = [self._of_region(self.regions[index], self.plan.regions[index]) for index in indices]
-            groups.append(peaks.merged(PeakTable.joined(own), design, design.rungs[-1]))
+            found = peaks.merged(PeakTable.joined(own), design, design.rungs[-1])
+            regions = np.searchsorted(self.plan.first_tiles, found.cell, "right")
+            groups.append(peaks.without_side_peaks(found, design, regions, least))
         found = peaks.merged(PeakTable.joined(groups), design, design.rungs[-1]) if len(groups) > 1 else groups[0]
         found = found.vetoed(~found.may_lie_in(self.job.band), Veto.OUTSIDE_BAND)
         found = found[found.passed | (found.statistic > least)]

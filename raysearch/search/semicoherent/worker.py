@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from raysearch import streams
-from raysearch.cw import fstatistic, geometry
-from raysearch.cw.source import Params, Source
+from raysearch.cw.source import Source
 from raysearch.formats.folder import Table
 from raysearch.search import limits
 from raysearch.search.candidates import Veto
@@ -240,7 +239,7 @@ class RegionWorker:
             is_matched = False
             for found, _ in rungs.each_summit(data, top, region.option.threshold) if len(top) else ():
                 rows = self._as_peaks(found, region, np.zeros(len(found.two_f), int), 1.0)
-                matching = _caught(data, design, found.params, point, response) > limits.MATCH
+                matching = peaks.caught(design, data.gain, found.params, point, response) > limits.MATCH
                 counts = rows.passed & rows.may_lie_in(self.job.band) & (rows.statistic > shard.batch.band.loudest)
                 if np.any(matching & counts):
                     return len(STAGES)
@@ -299,22 +298,3 @@ class RegionWorker:
             made = BlockSpectra.of(data.clean.baseband, design.timeline, design.oversampling, drift)
             self._spectra = (index, known), made
         return self._spectra[1]
-
-
-def _caught(
-    data: BlockSpectra, design: CellDesign, params: Params, point: np.ndarray, response: np.ndarray
-) -> np.ndarray:
-    """The share [n] of the power of a signal with this `point` and `response` that the sources `params` catch."""
-    timeline = design.timeline
-    errors = (point - timeline.basis.coordinates(params)).T
-    seen = (
-        response[..., None]
-        * fstatistic.phasor(timeline.phase @ errors)
-        * np.sinc(timeline.slope @ errors * design.block)
-    )
-    coefficients = geometry.antenna_coefficients(params["alpha"], params["delta"])
-    patterns = np.einsum("kdi,npi->kdnp", timeline.tensor * data.gain[..., None], coefficients, optimize=True)
-    firsts = np.rint(design.edges[:-1] / design.block).astype(int)
-    amplitudes = np.add.reduceat((patterns * seen[..., None]).sum(1), firsts)
-    antenna = np.add.reduceat(np.einsum("kdnp,kdnq->knpq", patterns, patterns), firsts)
-    return fstatistic.two_f(amplitudes, antenna).sum(0) / max(2 * np.linalg.norm(response) ** 2, 1e-30)
