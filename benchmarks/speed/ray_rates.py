@@ -21,7 +21,8 @@ from raysearch.cluster import session
 from raysearch.cluster.actors import ActorPool
 from raysearch.cluster.capacity import TrainerLayout
 from raysearch.cluster.engine import RayEngine
-from raysearch.cluster.training import block_store, fit
+from raysearch.cluster.feeding import block_store
+from raysearch.cluster.training import fit
 from raysearch.formats.folder import Folder
 from raysearch.parallel import Shards
 from raysearch.runs.engine import LocalEngine

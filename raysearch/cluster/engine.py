@@ -54,7 +54,7 @@ class RayEngine(contextlib.ExitStack):
             return
         layout = self._layout(task)
         imports.large("ray.train")
-        from raysearch.cluster import training, waiting
+        from raysearch.cluster import feeding, training, waiting
 
         if self.capacity.limits is None:  # a larger node may yet come
             needs = {"CPU": 1, "memory": task.memory_bytes()}
@@ -68,7 +68,7 @@ class RayEngine(contextlib.ExitStack):
         with (
             watch_training(task, folder),
             waiting.reminding(reminder, functools.partial(training.is_placed, folder)),
-            training.block_store() as store,
+            feeding.block_store() as store,
         ):
             training.fit(task, folder, layout, store)
 

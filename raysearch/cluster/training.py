@@ -1,10 +1,8 @@
 """The training loop on Ray Train workers, fed by generator actors."""
 
-import collections
 import contextlib
 import functools
 import logging
-import os
 import signal
 import uuid
 from collections.abc import Iterator, Sequence
@@ -15,49 +13,19 @@ import ray.train
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.placement_group import PlacementGroup
 
-from raysearch.cluster import session
+from raysearch.cluster import feeding, session
 from raysearch.cluster.actors import ActorPool
 from raysearch.cluster.capacity import TrainerLayout
 from raysearch.errors import InputError, RunError
 from raysearch.formats.folder import Folder
 from raysearch.threads import limit_threads
 from raysearch.training import loop
-from raysearch.training.task import Batch, Request, Source, Task
+from raysearch.training.task import Task
 
 PREFETCH = 4  # batches a generator
 MAX_RESTARTS = 3
-_KEPT_BYTES = 4e9  # of earlier tasks' blocks, which a sweep's later trials may share
 _NOTE_FILE = ".trainer.json"  # shows workers that the folder is shared, and the driver why they gave up
 _PLACE_FILE = ".placement.json"  # the id of the workers' placement group
-
-
-@ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=5)
-class BlockStore:
-    """Builds each of a task's shared blocks once, into the object store, where a node's generators share one copy."""
-
-    def __init__(self) -> None:
-        limit_threads(1)
-        os.nice(10)  # a trainer that is still starting goes first; one that waits for the blocks leaves its core free
-        self._kept: collections.OrderedDict[Any, tuple[Any, float]] = collections.OrderedDict()  # reference, bytes
-
-    def blocks(self, task: Task) -> list[Any]:
-        recipes = task.bank_blocks()
-        for recipe in recipes:
-            if recipe not in self._kept:
-                self._kept[recipe] = ray.put(recipe()), task.memory_bytes() / len(recipes)
-            self._kept.move_to_end(recipe)
-        while len(self._kept) > len(recipes) and sum(size for _, size in self._kept.values()) > _KEPT_BYTES:
-            self._kept.popitem(last=False)
-        return [self._kept[recipe][0] for recipe in recipes]
-
-
-@contextlib.contextmanager
-def block_store() -> Iterator[Any]:
-    store = BlockStore.options(runtime_env=session.worker_environment()).remote()  # type: ignore[attr-defined]
-    try:
-        yield store
-    finally:
-        ray.kill(store)
 
 
 def fit(task: Task, folder: Folder, layout: TrainerLayout, store: Any, callbacks: Sequence[Any] = ()) -> None:
@@ -144,12 +112,12 @@ def _on_worker(task: Task, folder: Folder, layout: TrainerLayout, store: Any) ->
     if ray.train.get_context().get_world_rank() == 0:
         folder.write_json(_PLACE_FILE, ray.get_runtime_context().get_placement_group_id())
     limit_threads(layout.cpus)
-    setup = functools.partial(_source, task, store)
+    setup = functools.partial(feeding.make_source, task, store)
     generators = ActorPool(setup, layout.generators, cpus=layout.generator_cpus, ahead=PREFETCH, local=True)
-    generators.warm_up(_answer, ("train", 0, 1))  # they load their code while this process imports TensorFlow
+    generators.warm_up(feeding.answer, ("train", 0, 1))  # they load their code while this process imports TensorFlow
     try:
         with session.log_level(logging.WARNING, "ray.train"):  # or each epoch's report reaches a notebook
-            loop.train(task, folder, functools.partial(generators.map, _answer), _join_group(layout))
+            loop.train(task, folder, functools.partial(generators.map, feeding.answer), _join_group(layout))
     except (InputError, RunError, OSError) as error:  # a restart would only meet it again
         folder.write_json(_NOTE_FILE, {"cause": str(error)})
         if layout.workers > 1:
@@ -167,11 +135,3 @@ def _join_group(layout: TrainerLayout) -> loop.Worker:
 
     rank, strategy = ray.train.get_context().get_world_rank(), distributed.strategy(gpu=bool(layout.gpus))
     return loop.Worker(rank, layout.workers, strategy, broadcast_from_rank_zero, ray.train.report)
-
-
-def _source(task: Task, store: Any) -> Source:
-    return task.source(ray.get(ray.get(store.blocks.remote(task))))
-
-
-def _answer(source: Source, request: Request) -> Batch:
-    return source(*request)

@@ -16,7 +16,7 @@ from ray.tune.integration.ray_train import TuneReportCallback
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
-from raysearch.cluster import session, training, waiting
+from raysearch.cluster import feeding, session, training, waiting
 from raysearch.cluster.capacity import Capacity, TrainerLayout, places
 from raysearch.training.loop import STOP_FILE
 from raysearch.training.task import Task
@@ -33,7 +33,7 @@ def tune(sweep: "Sweep", layout_of: Callable[[Task], TrainerLayout]) -> None:
     proposals = _Proposals(sweep, first, layout_of)
     reminder = waiting.Reminder("to start a trial", proposals.layout.resources, proposals.layout.workers)
     with (
-        training.block_store() as store,
+        feeding.block_store() as store,
         contextlib.closing(proposals),
         waiting.reminding(reminder, proposals.is_working),
         training.under_rays_control(),
