@@ -7,6 +7,7 @@ import pytest
 from sft_files import Files
 from support import TINY, train_bursts
 
+from raysearch import imports
 from raysearch.formats.folder import Folder
 from raysearch.models import networks
 from raysearch.records import tracking
@@ -19,6 +20,7 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 for key, value in (networks.TENSORFLOW_DEFAULTS | tracking.MLFLOW_DEFAULTS).items():
     os.environ.setdefault(key, value)
+imports.large("mlflow")  # or each short job would wait for its follower to import it
 limit_threads(1)  # there is a test process for each core
 
 

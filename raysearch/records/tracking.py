@@ -49,7 +49,7 @@ _ARTIFACTS = (
     "evaluation.json",
 )
 _INTERVAL = 15.0  # s
-_FOLLOWER = f"import json, sys; sys.path = json.loads(sys.argv[1]); import {__name__} as m; m.follow(sys.argv[2])"
+_FOLLOWER = f"import json, sys; sys.path = json.loads(sys.argv[1]); import {__name__} as m; m.follow(*sys.argv[2:])"
 MLFLOW_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
@@ -80,8 +80,10 @@ def mirror(folder: RunFolder) -> Iterator[None]:
     for key, value in MLFLOW_DEFAULTS.items():
         os.environ.setdefault(key, value)
     # Not a thread: MLflow takes seconds to import, and two threads that import at once can trip each other.
+    # The follower also sends the results, to spare this process that import, unless it has been made anyway.
+    delegated = "mlflow" not in sys.modules
     follower = subprocess.Popen(
-        [sys.executable, "-c", _FOLLOWER, json.dumps(sys.path), str(folder)],
+        [sys.executable, "-c", _FOLLOWER, json.dumps(sys.path), str(folder), *["eager"] * delegated],
         stdin=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         start_new_session=True,  # Ctrl-C must not cut a transfer short
@@ -97,21 +99,29 @@ def mirror(folder: RunFolder) -> Iterator[None]:
         refused = True
         raise
     finally:
-        follower.communicate()
+        is_run = not refused or folder.has(STATE_FILE)  # a refusal starts none
+        follower.communicate(status.encode() if is_run and delegated else b"")
         try:
-            if not refused or folder.has(STATE_FILE):  # a refusal starts no run
+            if is_run and (follower.returncode or not delegated):
                 _Tracker().sync(folder, status)
         except Exception as error:
             log.warning("MLflow was not updated (%.200s). Repeat the command to send what is missing.", error)
 
 
-def follow(location: str) -> None:
-    """Send what is new every few seconds, until the job closes this process's input or dies."""
-    os.nice(10)  # on a laptop, importing MLflow would delay the trainer's start
+def follow(location: str, eager: str = "") -> None:
+    """Send what is new every few seconds, until the job closes this process's input or dies.
+
+    If the job wrote its final status there, send the results too. An `eager` follower gets ready for that at once.
+    """
     tracker = _Tracker()
+    if eager:
+        with contextlib.suppress(Exception):  # here and below: the job's own last attempt reports what still fails
+            tracker.connect()
     while not select.select([sys.stdin], [], [], _INTERVAL)[0]:
-        with contextlib.suppress(Exception):  # the job's last attempt reports what still fails
+        with contextlib.suppress(Exception):
             tracker.sync(RunFolder(location), "RUNNING")
+    if status := sys.stdin.read():
+        tracker.sync(RunFolder(location), status)
 
 
 class _Tracker:
@@ -120,7 +130,7 @@ class _Tracker:
         self._experiment = ""
         self._settled: set[str] = set()
 
-    def _connect(self) -> None:
+    def connect(self) -> None:
         mlflow = imports.large("mlflow")
         server, store = os.environ.get("MLFLOW_TRACKING_URI"), embedded_store()
         wanted = os.environ.get("MLFLOW_EXPERIMENT_NAME", EXPERIMENT)
@@ -138,7 +148,7 @@ class _Tracker:
 
     def sync(self, folder: RunFolder, status: str, parent: str | None = None) -> None:
         if self._client is None:
-            self._connect()
+            self.connect()
         state = self._open(folder, parent)
         try:
             self._send_histories(folder, state)
