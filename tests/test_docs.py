@@ -4,6 +4,7 @@ import functools
 import re
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import burst_files
@@ -43,6 +44,7 @@ NARROW = {"model": {"width": 1 / 32, "stem_width": 1 / 8}, "validation": TINY["v
 def made_small(command):
     """The command on two days of data, with few steps and samples, in this process."""
     command = [re.sub(r"^allsky-\d+$", "allsky-20-short", word) for word in command]
+    command = ["100.45:100.55" if word == "100:101" else word for word in command]
     action = "".join(command[1:2])
     network = FEW_STEPS | ({} if {"compact", "cascade"} & set(command) else NARROW)
     more = {
@@ -55,6 +57,23 @@ def made_small(command):
         "burst": {"train": assignments(TINY_BURST), "scan": ["--set", "injections=0", "events=0"]}.get(action, []),
     }
     return [*command, *more[command[0]], "--engine", "local", "--no-tracking"] if command[0] in more else command
+
+
+def run(command, trained):
+    """Several pages train the same network. After the first, the command finds a copy of that run, and accepts it."""
+    plain = r"train --case allsky-20(?:-short)? --model (\S+) (?:--preset laptop |--engine local )?--out (\S+)"
+    model, out = named.groups() if (named := re.fullmatch(plain, " ".join(command))) else (None, None)
+    if model and (trained / model).exists():
+        shutil.copytree(trained / model, out)
+    assert main(made_small(command)) == 0, command
+    if model and not (trained / model).exists():
+        shutil.copytree(out, trained / model)
+
+
+def recipe(target):
+    """The commands of a target of the Makefile."""
+    text = (ROOT / "Makefile").read_text().replace("\\\n", "").replace("$(BIN)", str(BIN))
+    return re.search(rf"^{target}:.*\n((?:\t.*\n)+)", text, re.MULTILINE)[1].replace("$@", target)
 
 
 def shrink_functions(monkeypatch):
@@ -79,10 +98,12 @@ def provide(page, text, request):
     """What a page takes for granted: the user's files, and the runs of other pages."""
     for name in re.findall(r"(my-\w+\.yaml)", text):
         Path(name).write_text(documented(page, "yaml")[0])
-    if "runs/first" in text and "--out runs/first\n" not in text:
+    if re.search(r"runs/first\b(?!-)", text) and "--out runs/first\n" not in text:
         shutil.copytree(request.getfixturevalue("tiny_run"), "runs/first")
     if "runs/bursts" in text:  # made by the same command, which then only checks that it is complete
         shutil.copytree(request.getfixturevalue("burst_run"), "runs/bursts")
+    if "make run" in text:
+        subprocess.run(["sh", "-ec", recipe("runs/first-sfts")], check=True)
     if "H1.hdf5" in text:
         for strain in burst_files.noise(16):
             write_strain(f"{strain.detector}.hdf5", strain)
@@ -95,7 +116,7 @@ def provide(page, text, request):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "measurements" not in page and documented(page, "(?:sh|python)")]
 )
-def test_the_examples_of_a_page_run(page, request, tmp_path, monkeypatch):
+def test_the_examples_of_a_page_run(page, request, tmp_path, private_directory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```(sh|python)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     provide(page, "".join(block for _, block in blocks), request)
@@ -107,13 +128,15 @@ def test_the_examples_of_a_page_run(page, request, tmp_path, monkeypatch):
             continue
         for program, *command in (shlex.split(line, comments=True) for line in block.splitlines()):
             if program == "make":  # only its raysearch commands can run inside `make test`
-                recipe = re.search(rf"^{command[0]}:.*\n((?:\t.*\n)+)", (ROOT / "Makefile").read_text(), re.MULTILINE)
-                commands = [shlex.split(line) for line in re.findall(r"/raysearch (.*)", recipe[1])]
+                commands = [shlex.split(line) for line in re.findall(r"/raysearch (.*)", recipe(command[0]))]
             else:
                 assert program == "raysearch"
                 commands = [command]
             for each in commands:
-                assert main(made_small(each)) == 0, each
+                run(each, private_directory / "documented")
+    if page == "README.md":
+        source = raysearch.open_run("runs/first-search").candidates.iloc[0]
+        assert (source["freq"], source["p_value"]) == pytest.approx((100.005, 0), abs=1e-5)
 
 
 @pytest.mark.slow

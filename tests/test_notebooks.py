@@ -1,14 +1,29 @@
 import nbformat
 import pytest
 from nbclient import NotebookClient
-from support import ROOT
+from support import QUICK, ROOT
 
 pytestmark = pytest.mark.slow
+SMALL_TRAINING = f"""
+import raysearch
+
+raysearch.train = lambda train=raysearch.train, **given: train(**given | {QUICK!r})
+"""
+ONE_RAY_AND_ONE_WORKER = """
+import functools
+
+import raysearch
+from raysearch.cluster import session
+
+(shared := session.connect()).__enter__()
+for name in ("sweep", "train", "sky_map", "search_sfts"):
+    setattr(raysearch, name, functools.partial(getattr(raysearch, name), workers=1, tracking=name == "train"))
+"""
 
 
-def outputs_of(name, directory, *more_cells):
+def outputs_of(name, directory, before, after=""):
     notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", as_version=4)
-    notebook.cells += map(nbformat.v4.new_code_cell, more_cells)
+    notebook.cells = [nbformat.v4.new_code_cell(before), *notebook.cells, nbformat.v4.new_code_cell(after)]
     NotebookClient(notebook, timeout=900, resources={"metadata": {"path": directory}}).execute()
     nbformat.write(notebook, directory / "executed.ipynb")
     return [output for cell in notebook.cells for output in cell.get("outputs", ())]
@@ -17,7 +32,7 @@ def outputs_of(name, directory, *more_cells):
 @pytest.mark.parametrize("name", ["from_signal_to_detector", "explore_a_run"])
 def test_a_notebook_runs_and_shows_its_results(name, tiny_run, tmp_path, monkeypatch):
     monkeypatch.setenv("RAYSEARCH_RUN", str(tiny_run))
-    outputs = outputs_of(name, tmp_path)
+    outputs = outputs_of(name, tmp_path, SMALL_TRAINING)
     assert sum("image/png" in output.get("data", ()) for output in outputs) == 2
     assert any("p_det = " in output.get("text", "") for output in outputs)
 
@@ -27,7 +42,9 @@ def test_a_network_from_a_notebook_is_swept_trained_mapped_and_searches_on_ray(t
 assert sorted(sweep.trials["kernel"]) == [2, 6] and set(sweep.trials["status"]) <= {"finished", "stopped"}
 assert run.summary["p_det"] > 0.5
 assert abs(found.candidates["freq"][0] - 50.03) < 0.008 and found.candidates["p_value"][0] < 1e-4
+shared.__exit__(None, None, None)
 """
-    shown = [output.get("data", {}) for output in outputs_of("your_own_network", tmp_path, checks)]
+    outputs = outputs_of("your_own_network", tmp_path, ONE_RAY_AND_ONE_WORKER, checks)
+    shown = [output.get("data", {}) for output in outputs]
     assert any("p_det = " in each.get("text/html", "") and "<img" in each["text/html"] for each in shown)
     assert any("image/png" in each for each in shown)
