@@ -210,7 +210,7 @@ def _close_epoch(task: Task, model: Any, feed: Feed, record: checkpoint.Record, 
 
 
 def _merit(task: Task, row: dict[str, float]) -> float:
-    if task.monitor is None:
+    if task.monitor is None or task.training.keep == "last":
         return row["epoch"]
     return row[task.monitor] if task.maximise else -row[task.monitor]
 

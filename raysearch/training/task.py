@@ -33,6 +33,7 @@ class TrainingSettings(Settings):
     beta_2: float = Field(0.999, ge=0, lt=1)
     warmup_steps: NonNegativeInt = 0
     decay_fraction: float = Field(0.4, ge=0, le=1, description="the last share of steps, falling to rate 0")
+    keep: Literal["best", "last"] = Field("best", description="which epoch's weights; last never stops early")
     patience: PositiveInt = Field(20, description="epochs without a better validation before stopping")
     validation_examples: NonNegativeInt = Field(0, description="for `val_loss`")
     precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"

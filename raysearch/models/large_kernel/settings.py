@@ -71,7 +71,7 @@ class LargeKernelSettings(NetworkSettings):
             "warmup_steps": 30,
             "decay_fraction": 0.7,
             "epochs": epochs,
-            "patience": epochs,  # most is gained while the rate falls
+            "keep": "last",  # the falling rate gains more in the last epoch than validation can resolve
             "steps_per_epoch": max(20, round(examples / (epochs * batch))),
             "batch_size": batch,
         }
