@@ -94,6 +94,8 @@ def to_bytes(network: Any) -> bytes:
 def from_bytes(content: bytes, own_objects: Mapping[str, Any] | None = None) -> Any:
     """The network of a .keras file. Safe mode keeps a stranger's file from running code."""
     keras = import_keras()
+    from raysearch.models import line_odds, spectra  # noqa: F401 (they register their layers with Keras)
+
     with tempfile.TemporaryDirectory() as scratch:
         (path := Path(scratch, MODEL_FILE)).write_bytes(content)
         return keras.saving.load_model(path, own_objects, compile=False, safe_mode=True)

@@ -1,5 +1,8 @@
 """Each model, trained on an instrument's lines, tells them from signals that are just as loud."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -32,3 +35,5 @@ def test_a_model_trained_on_lines_ranks_them_below_signals(name, tmp_path):
     of_signals, of_lines = (model.score(noise + added, params["first_bin"]) for added in (signals, lines))
     assert np.mean(of_signals[has_lines] > of_lines[has_lines]) > 0.85
     assert np.median(model.score(noise + 30 * signals, params["first_bin"])) > np.quantile(of_lines, 0.9)
+    if name == "cascade":  # as an evaluator does, which has imported none of its layers
+        subprocess.run([sys.executable, "-c", f"import raysearch; raysearch.load({str(tmp_path)!r})"], check=True)

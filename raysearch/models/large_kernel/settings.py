@@ -162,8 +162,6 @@ class LargeKernelSettings(NetworkSettings):
         return strides.fold(network.paper_form(self, case, first_stride(case)))
 
     def load(self, folder: Folder) -> Any:
-        import raysearch.models.spectra  # noqa: F401 (registers its layers with Keras)
-
         return strides.fold(super().load(folder))
 
     def detector(self, case: Case, network: Any) -> Detector:
