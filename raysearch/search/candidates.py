@@ -67,7 +67,7 @@ _CAUTION_TEXTS = {
     Caution.LINE_LIKE: "a line in one detector fits about as well",
     Caution.POOR_FREQUENCY: "the data cannot tell its frequency from a Doppler shift",
     Caution.HIDES_OTHERS: "it is so loud that far quieter sources may be merged into it",
-    Caution.OUT_OF_BUDGET: "the budget did not allow a second search of all the sky for weak sources under it",
+    Caution.OUT_OF_BUDGET: "the budget did not allow a second search for weak sources under it",
 }
 
 

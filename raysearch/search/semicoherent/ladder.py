@@ -27,7 +27,7 @@ FINALISTS = 16  # and the fewest: one vector of the kernel
 CHEAP_FINALISTS = (256, 1e5)  # short data allow up to so many, and so many times their blocks
 SCATTER = 0.15  # radians on each axis by which noise moves a weak signal's peak
 TERM_MISMATCH = 0.02  # that codewords may lose by turning several blocks as one
-SECOND_CLIMB = (70.0, 0.7)  # it takes this rho², and this share of the threshold's, which noise seldom reaches
+SECOND_CLIMB = (70.0, 0.7)  # it takes this rho² in months, which noise seldom has, and this share of the threshold's
 MOST_SECOND_CLIMBS = 3  # in a batch
 STARTS, FARTHEST_START = 112, 6.0  # of each; in units of the errors with which candidates enter the ladder
 SIDEBAND_CYCLES, SIDEREAL_DAY = (0, -1, 1, -2, 2, -3, 3, -4, 4), 86164.1
@@ -141,12 +141,16 @@ class Ladder:
     def each_summit(
         self, spectra: BlockSpectra, points: np.ndarray, threshold: float
     ) -> Iterator[tuple[Finalists, np.ndarray]]:
-        """One weak signal in ten ends on a side peak. So those near the `threshold` climb again, from many starts."""
+        """One weak signal in ten ends on a side peak. So those near the `threshold` climb again, from many starts.
+
+        In hours of data it is one in five, on a wrong part of the sky, where the detectors then disagree.
+        """
         first = self.finalists(spectra, points)
         yield first, np.arange(len(points))
         power = first.two_f.sum(1) - 4 * first.amplitudes.shape[2]
-        least = max(SECOND_CLIMB[0], SECOND_CLIMB[1] * (threshold - 4 * first.amplitudes.shape[2]))
-        for _ in range(0 if self.design.broad_peaks else MOST_SECOND_CLIMBS):
+        least = SECOND_CLIMB[1] * (threshold - 4 * first.amplitudes.shape[2])
+        least = least if self.design.broad_peaks else max(least, SECOND_CLIMB[0])
+        for _ in range(MOST_SECOND_CLIMBS):
             if power[row := int(power.argmax())] < least:
                 break
             starts = space.completed(self.basis, points[row, : self.basis.searched] + self._starts)
@@ -206,6 +210,9 @@ class Ladder:
             slopes = (np.stack(moved, 1) - here[:, None]) @ whitening * free[..., None]
             step = fitting.gauss_newton_step(slopes, (points[:, :searched] - here) @ whitening)
             params |= {key: params[key] + small[key] * change for key, change in zip(names, step.T, strict=True)}
+        # In hours of data the sky may not have settled, and its last step has then moved the Doppler shift.
+        along = self.metric[0] / self.metric[0, 0]
+        params["freq"] = params["freq"] + (points[:, :searched] - basis.coordinates(params)[:, :searched]) @ along
         sky = geometry.sky_angles(geometry.unit_vector(params["alpha"], params["delta"]))
         return params if basis.sky else params | dict(zip(source.SKY, sky, strict=True))
 
