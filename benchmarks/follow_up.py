@@ -16,27 +16,29 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import lal
-import lalpulsar
 import numpy as np
+from scipy import stats
 from threadpoolctl import threadpool_limits
 
+from benchmarks import lal_signals
 from raysearch import streams
-from raysearch.cw import geometry, prior, source
+from raysearch.cw import prior, source
 from raysearch.cw.case import Case
 from raysearch.cw.constants import DAY, MAX_DOPPLER
 from raysearch.cw.fitting import Ranges
 from raysearch.cw.source import Source
 from raysearch.data import inputs
 from raysearch.data.settings import DataSettings
+from raysearch.formats import sfts
 from raysearch.search import demodulation
 from raysearch.search.demodulation import TrackData
 from raysearch.search.follow_up import analysis, estimation
-from raysearch.search.follow_up.estimation import ANY, SourceEstimate
+from raysearch.search.follow_up.estimation import ANY, LEVEL, SourceEstimate
 
 START, SQRT_SN, DETECTORS = 1238166018, 1e-23, ("H1", "L1")
 LOUDNESS = (40, 80)  # h0 sqrt(seconds of data / Sn), uniform; rho is then from about 9 to 50
-MARGIN_BINS = 64  # of the files, on either side of the track
+MARGIN_BINS = 72  # of the files, on either side of the tracks; PyFstat's running median needs 50
+SPACING = 2e-3  # Hz between the signals of a file
 SCO_X1 = {"asini": (1.44, 3.25), "period": (68023.87, 68023.97), "t_asc": (START - 200, START + 200)}
 
 
@@ -46,6 +48,7 @@ class Setup:
     sought: dict[str, Any] = field(default_factory=lambda: {"f1dot": (-1e-10, 0)})
     sft: int = 1800
     first_day: float = 0
+    together: int = 1  # signals in a file; in short data they would disturb each other
 
     @functools.cached_property
     def case(self) -> Case:
@@ -59,7 +62,7 @@ class Setup:
 
 
 SETUPS = {
-    "allsky-o3a": Setup(183),
+    "allsky-o3a": Setup(183, together=5),
     "allsky-2d": Setup(2),
     "scox1-30d": Setup(30, {"sky": (4.2757, -0.273)} | SCO_X1, sft=600),
     "casa-30d": Setup(30, {"sky": "casa", "age": 330}),
@@ -72,46 +75,30 @@ def sft_starts(setup: Setup, folder: Path) -> list[np.ndarray]:
     """With O3's gaps; a second year has the first's again."""
     starts = []
     for name in DETECTORS:
-        runs = np.concatenate([np.loadtxt(folder / f"segments/{run}_{name}_times.dat") for run in ("o3a", "o3b")])
-        own = np.concatenate([np.arange(first, last - setup.sft + 1, setup.sft) for first, last, _ in runs])
-        days = (np.append(own, own + 365 * DAY) - START) / DAY - setup.first_day
-        starts.append(np.append(own, own + 365 * DAY)[(days >= 0) & (days + setup.sft / DAY <= setup.days)])
+        year = np.concatenate([np.loadtxt(folder / f"segments/{run}_{name}_times.dat") for run in ("o3a", "o3b")])
+        own = lal_signals.sft_starts(np.vstack([year, year + 365 * DAY]), START + setup.first_day * DAY, setup.sft)
+        starts.append(own[own + setup.sft <= START + (setup.first_day + setup.days) * DAY])
     return starts
 
 
-def draw(setup: Setup, starts: list[np.ndarray], rng: np.random.Generator) -> Source:
-    drawn = {key: float(column[0]) for key, column in prior.draw_sources(setup.case, rng, 1).items() if key != "depth"}
+def draw(setup: Setup, starts: list[np.ndarray], rng: np.random.Generator, **fixed: float) -> Source:
+    drawn = {key: float(column[0]) for key, column in prior.draw_sources(setup.case, rng, 1, **fixed).items()}
     return drawn | {"h0": SQRT_SN * rng.uniform(*LOUDNESS) / math.sqrt(setup.sft * sum(map(len, starts)))}
 
 
-def write_sfts(setup: Setup, starts: list[np.ndarray], signal: Source, seed: int, folder: Path, bins: int) -> str:
-    """LAL's signal in LAL's noise, with so many `bins` to spare on either side. Returns the files' pattern."""
-    sources = lalpulsar.CreatePulsarParamsVector(1)
-    amplitude, doppler = sources.data[0].Amp, sources.data[0].Doppler
-    amplitude.aPlus, amplitude.aCross = signal["h0"] * (1 + signal["cosi"] ** 2) / 2, signal["h0"] * signal["cosi"]
-    amplitude.psi, amplitude.phi0 = signal["psi"], signal["phi0"]
-    doppler.refTime, doppler.Alpha, doppler.Delta = START, signal["alpha"], signal["delta"]
-    doppler.fkdot = np.array([signal["freq"], signal["f1dot"], signal["f2dot"], 0, 0, 0, 0])
-    if source.has_orbit(signal):
-        doppler.asini, doppler.period, doppler.tp = signal["asini"], signal["period"], signal["t_asc"]
-    wings = signal["freq"] * (MAX_DOPPLER + source.orbital_speed(signal))
-    lowest = source.moved(signal, (setup.first_day + setup.days) * DAY)["freq"] - wings
-    low, high = math.floor(lowest * setup.sft) - bins, math.ceil((signal["freq"] + wings) * setup.sft) + bins
-
-    request = lalpulsar.CWMFDataParams()
-    request.fMin, request.Band, request.randSeed = low / setup.sft, (high - low) / setup.sft, 2 * seed + 1
-    lalpulsar.ParseMultiLALDetector(request.multiIFO, lal.CreateStringVector(*DETECTORS))
-    request.multiNoiseFloor.length, request.multiNoiseFloor.sqrtSn[:2] = 2, SQRT_SN
+def write_sfts(
+    setup: Setup, starts: list[np.ndarray], signals: list[Source], rng: np.random.Generator, folder: Path
+) -> str:
+    """LAL's signals in Gaussian noise. Returns the files' pattern."""
+    ends = [source.moved(each, days * DAY) for each in signals for days in (0, setup.first_day + setup.days)]
+    seen = [end["freq"] * (1 + side * (MAX_DOPPLER + source.orbital_speed(end))) for end in ends for side in (-1, 1)]
+    bins = range(round(min(seen) * setup.sft) - MARGIN_BINS, round(max(seen) * setup.sft) + MARGIN_BINS)
     folder.mkdir(exist_ok=True)
-    paths = [str(folder / f"{name}.times") for name in DETECTORS]
-    for path, own in zip(paths, starts, strict=True):
-        Path(path).write_text("".join(f"{start:.0f}\n" for start in own.tolist()))
-    request.multiTimestamps = stamps = lalpulsar.ReadMultiTimestampsFiles(lal.CreateStringVector(*paths))
-    for each in stamps.data:
-        each.deltaT = setup.sft
-    sfts, _ = lalpulsar.CWMakeFakeMultiData(0, None, sources, request, geometry.ephemeris())
-    for name, each in zip(DETECTORS, sfts.data, strict=True):
-        lalpulsar.WriteSFTVector2NamedFile(each, str(folder / f"{name}.sft"), "rectangular", 0, "")
+    for name, own in zip(DETECTORS, starts, strict=True):
+        values = streams.normal(rng, (len(own), len(bins), 2)).view(np.complex64)[..., 0]
+        values *= SQRT_SN * math.sqrt(setup.sft) / 2
+        lal_signals.add_signals(values, signals, START, name, own, setup.sft, bins)
+        sfts.write_sfts(sfts.SftFile(str(folder / f"{name}.sft"), name, setup.sft, 0, bins, own, 0), values)
     return str(folder / "*.sft")
 
 
@@ -126,40 +113,45 @@ def template(signal: Source) -> Source:
     return {key: signal[key] for key in source.phase_parameters(signal)}
 
 
-def estimated(pattern: str, signal: Source, setup: Setup, rng: np.random.Generator) -> tuple[SourceEstimate, Source]:
-    data, truth = opened(pattern, signal)
+def estimated(data: TrackData, truth: Source, setup: Setup, rng: np.random.Generator) -> SourceEstimate:
     along_track = demodulation.without_disturbances(data.demodulated(template(truth)))
-    return estimation.estimate(along_track, data.observation, setup.ranges, rng), truth
+    return estimation.estimate(along_track, data.observation, setup.ranges, rng)
 
 
-def held(estimate: SourceEstimate, truth: Source) -> dict[str, bool]:
-    """Whether each interval holds the true value, or an angle that means the same."""
-    quarters = round((estimate.interval("psi")[0] - truth["psi"]) / (math.pi / 2))
+def ranks(estimate: SourceEstimate, truth: Source) -> dict[str, float]:
+    """For each parameter, the share of the samples below the true value, or below an angle that means the same."""
+    samples = estimate.posterior.samples
+
+    def turns(key: str, true: float, period: float) -> int:
+        return round(((samples[key].min() + samples[key].max()) / 2 - true) / period)
+
+    quarters = turns("psi", truth["psi"], math.pi / 2)
     truth = truth | {"psi": truth["psi"] + quarters * math.pi / 2, "phi0": truth["phi0"] + quarters * math.pi}
-    for key in ("alpha", "phi0"):
-        truth[key] += math.tau * round((estimate.interval(key)[0] - truth[key]) / math.tau)
-    return {
-        key: estimate.interval(key)[1] <= truth[key] <= estimate.interval(key)[2]
-        for key in estimate.posterior.estimated
-    }
+    truth |= {key: truth[key] + math.tau * turns(key, truth[key], math.tau) for key in ("alpha", "phi0")}
+    return {key: float(np.mean(samples[key] < truth[key])) for key in estimate.posterior.estimated}
 
 
 def coverage(name: str, count: int, folder: Path, scratch: Path) -> None:
-    setup, hits, flags, seconds = SETUPS[name], [], [], 0.0
+    setup, found, flags, seconds = SETUPS[name], [], [], 0.0
     starts = sft_starts(setup, folder)
-    for index in range(count):
-        rng = streams.generator(0, f"benchmark/follow-up/{name}", index)
-        pattern = write_sfts(setup, starts, signal := draw(setup, starts, rng), index, scratch, MARGIN_BINS)
-        began = time.process_time()
-        estimate, truth = estimated(pattern, signal, setup, rng)
-        seconds += time.process_time() - began
-        hits.append(held(estimate, truth))
-        flags.append((not estimate.posterior.converged, estimate.window is not None))
-    shares = {key: np.mean([each[key] for each in hits]) for key in (*setup.ranges, *source.AMPLITUDE)}
-    listed = ", ".join(f"{key} {100 * share:.1f}" for key, share in shares.items())
+    for index in range(count // setup.together):
+        rng = streams.generator(0, f"benchmark/follow-up/coverage/{name}", index)
+        lowest = rng.uniform(*setup.case.freq)
+        signals = [draw(setup, starts, rng, freq=lowest + SPACING * place) for place in range(setup.together)]
+        data, _ = opened(write_sfts(setup, starts, signals, rng, scratch), signals[len(signals) // 2])
+        for signal in signals:
+            began, truth = time.process_time(), source.moved(signal, data.observation.start - START)
+            estimate = estimated(data, truth, setup, rng)
+            seconds += time.process_time() - began
+            found.append(ranks(estimate, truth))
+            flags.append((not estimate.posterior.converged, estimate.window is not None))
+    table = {key: np.array([each[key] for each in found]) for key in (*setup.ranges, *source.AMPLITUDE)}
+    shares = {key: 100 * np.mean(np.abs(column - 0.5) <= LEVEL / 2) for key, column in table.items()}
+    print(f"{name}: {len(found)} signals, pooled {np.mean(list(shares.values())):.1f} %")
+    for key, column in table.items():
+        print(f"  {key} {shares[key]:.1f} %; p = {stats.kstest(column, 'uniform').pvalue:.2f} for uniform ranks")
     rough, transients = np.sum(flags, 0)
-    print(f"{name}: {count} signals, pooled {100 * np.mean(list(shares.values())):.1f} %; {listed}")
-    print(f"  {rough} not converged, {transients} called transient; {seconds / count:.2f} CPU-s each")
+    print(f"  {rough} not converged, {transients} called transient; {seconds / len(found):.2f} CPU-s each", flush=True)
 
 
 def other_data(name: str, count: int, folder: Path, scratch: Path) -> None:
@@ -170,9 +162,9 @@ def other_data(name: str, count: int, folder: Path, scratch: Path) -> None:
     for index in range(count):
         rng = streams.generator(0, f"benchmark/follow-up/other/{name}", index)
         signal = draw(setup, starts, rng)
-        data, truth = opened(write_sfts(setup, starts, signal, 2 * index, scratch, MARGIN_BINS), signal)
+        data, truth = opened(write_sfts(setup, starts, [signal], rng, scratch), signal)
         maybe = signal | {"h0": signal["h0"] * (index % 2)}
-        other, _ = opened(write_sfts(later, later_starts, maybe, 2 * index + 1, scratch / "other", MARGIN_BINS), signal)
+        other, _ = opened(write_sfts(later, later_starts, [maybe], rng, scratch / "other"), signal)
         found = analysis.follow(analysis.Subject(template(truth), setup.ranges, data, replace(other, label="other")))
         seen = found.confirmation
         assert seen is not None
@@ -193,9 +185,10 @@ def against_pyfstat(name: str, count: int, folder: Path, scratch: Path) -> None:
     setup, starts = SETUPS[name], sft_starts(SETUPS[name], folder)
     for index in range(count):
         rng = streams.generator(0, f"benchmark/follow-up/pyfstat/{name}", index)
-        pattern = write_sfts(setup, starts, signal := draw(setup, starts, rng), index, scratch, 2 * MARGIN_BINS)
+        pattern = write_sfts(setup, starts, [signal := draw(setup, starts, rng)], rng, scratch)
         began = time.process_time()
-        estimate, truth = estimated(pattern, signal, setup, rng)
+        data, truth = opened(pattern, signal)
+        estimate = estimated(data, truth, setup, rng)
         ours, samples = time.process_time() - began, estimate.posterior.samples
         priors: dict[str, Any] = {names[key]: value for key, value in template(truth).items()}
         for key in setup.ranges:
@@ -232,12 +225,12 @@ def cost(name: str, count: int, folder: Path, scratch: Path) -> None:
     """Of all but the report."""
     setup, rng = SETUPS[name], streams.generator(0, f"benchmark/follow-up/cost/{name}")
     starts = sft_starts(setup, folder)
-    pattern = write_sfts(setup, starts, signal := draw(setup, starts, rng), 0, scratch, MARGIN_BINS)
+    pattern = write_sfts(setup, starts, [signal := draw(setup, starts, rng)], rng, scratch)
     began = time.process_time()
     data, truth = opened(pattern, signal)
     found = analysis.follow(analysis.Subject(template(truth), setup.ranges, data))
     seconds, memory = time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(f"{name}: {seconds:.1f} CPU-s, under {memory:.2f} GB; intervals hold {held(found.estimate, truth)}")
+    print(f"{name}: {seconds:.1f} CPU-s, under {memory:.2f} GB; ranks {ranks(found.estimate, truth)}")
 
 
 def main() -> None:

@@ -1,0 +1,19 @@
+"""Remnants and binaries: `python -m benchmarks.directed --data FOLDER --work DIR {casa,scox1,wandering} ...`.
+
+FOLDER holds `segments/` with O3's times. LAL's signals are kept in DIR.
+"""
+
+import argparse
+from pathlib import Path
+
+from benchmarks.directed import studies
+
+STUDIES = {"casa": studies.cas_a, "scox1": studies.sco_x1, "wandering": studies.wandering}
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--data", type=Path, required=True)
+parser.add_argument("--work", type=Path, required=True)
+parser.add_argument("studies", nargs="+", choices=STUDIES)
+arguments = parser.parse_args()
+arguments.work.mkdir(parents=True, exist_ok=True)
+for name in arguments.studies:
+    STUDIES[name](arguments.data, arguments.work)

@@ -1,0 +1,58 @@
+"""Depth for Cas A and Sco X-1 beside LAL's searches at the same cost, and what spin wandering does to it."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.directed import peers
+from benchmarks.directed.data import DRIFT_TIME, DirectedData
+from benchmarks.months import depth
+from raysearch.search.significance import SIGNIFICANT
+
+BUDGET = 60  # CPU s for 50 mHz: the default
+FOLLOWED = 100  # templates of noise in each 50 mHz that a peer may hand to a follow-up free of cost and loss
+WEAVE = [peers.Weave(2.5, 1.7, 250)]
+CROSSCORR = [peers.CrossCorr(1200, (2, 2), True, 800), peers.CrossCorr(1200, (2, 1), False, 800)]
+
+
+def cas_a(shared: Path, work: Path) -> None:
+    ours(DirectedData(shared, work, "casa"))
+    for setup in WEAVE:
+        theirs(setup, DirectedData(shared, work, "casa-box", count=80))
+
+
+def sco_x1(shared: Path, work: Path) -> None:
+    ours(DirectedData(shared, work, "scox1"))
+    for setup in CROSSCORR:
+        theirs(setup, DirectedData(shared, work, "scox1-box", count=50))
+
+
+def wandering(shared: Path, work: Path) -> None:
+    """The fourth corner, steady signals in a coherent search, is `sco_x1`."""
+    unsteady = DirectedData(shared, work, "scox1-wandering", count=100)
+    ours(DirectedData(shared, work, "scox1"), stretch=DRIFT_TIME)
+    ours(unsteady, louder=1.25, stretch=DRIFT_TIME)
+    ours(unsteady, louder=1.7)
+
+
+def ours(data: DirectedData, louder: float = 1, **settings: float) -> None:
+    """The signals are `louder` than where the planner expects to find half."""
+    print(f"{data.kind} {settings}:", flush=True)
+    trial = depth.Trial(depth.Row(data.kind, data.run, BUDGET, settings), data)
+    if louder != 1:
+        trial.rho *= louder
+        data.write(trial.folder, np.median(trial.rho / data.rho(1)))
+    depth.own_cells(trial)
+
+
+def theirs(setup: peers.Weave | peers.CrossCorr, data: DirectedData) -> None:
+    folder, scale = data.work / "sfts", math.sqrt(setup.half_way) / np.median(data.rho(1))
+    data.write(folder, scale)
+    found, parts = setup.search(data, folder), peers.WIDTH / depth.PER
+    near = np.abs(found.freq - data.sources()["freq"][:, None]) < found.resolution
+    loudest = np.where(near, found.statistic, -np.inf).max(1)
+    print(f"{setup}: {found.seconds / parts:.0f} CPU-s and {found.templates / parts:.1e} templates for 50 mHz")
+    for name, false in (("alone", SIGNIFICANT), ("with a free follow-up", FOLLOWED * parts)):
+        level = found.level(false / found.templates)
+        print(f"  {name}, above {level:.1f}:", depth.depth_of(data, loudest > level, data.rho(scale)), flush=True)
