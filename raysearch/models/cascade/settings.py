@@ -54,7 +54,7 @@ class CascadeSettings(ModelSettings):
         }
         among_lines = {
             "model": {"width": 64},
-            "bank_size": 12288 if laptop else 131072,
+            "bank_size": 8192 if laptop else 131072,
             "training": {"weight_decay": 0.3, "steps_per_epoch": 500 if laptop else 2000},
             "evaluation": {"noise_band": 110},  # lines have no exponential tail, so false alarms must be counted
         }

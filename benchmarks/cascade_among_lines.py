@@ -1,6 +1,6 @@
 """The cascade among lines: its learned ranking against hand-made rules, on the same peaks of the same windows.
 
-    python -m benchmarks.lines RUN_ON_LINES RUN_ON_GAUSSIAN_NOISE --work FOLDER
+    python -m benchmarks.cascade_among_lines RUN_ON_LINES RUN_ON_GAUSSIAN_NOISE --work FOLDER
 
 The noise and the signals are those of `raysearch evaluate`. The hand-made rules are tuned on them, which favours those.
 """
