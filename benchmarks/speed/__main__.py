@@ -1,34 +1,39 @@
 """Every feature's speed beside a peer or a bound, in one run: `make bench`, or name the parts to time.
 
-python -m benchmarks.speed [--work DIR] [PART ...]
+python -m benchmarks.speed [--work DIR] [PART ...] [--jobs JOB ...] [--small]
 """
 
 import argparse
 import contextlib
+import functools
 import os
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import generation, interfaces, models, ray_rates, scaling, weave
+from benchmarks.speed import generation, interfaces, jobs, models, ray_rates, scaling, searches, weave
 from benchmarks.speed.timing import HEADER
-from raysearch.cluster.actors import limit_threads
 from raysearch.models import networks
+from raysearch.threads import limit_threads
 
 PARTS = {
     part.__name__: part
     for part in (
-        *(generation.signals, generation.noise, models.large_kernel, models.compact, weave.cascade),
+        *(generation.signals, generation.noise, generation.lines, models.large_kernel, models.compact, weave.cascade),
         *(ray_rates.batches, ray_rates.training, ray_rates.studies, ray_rates.search, ray_rates.first_step),
-        *(scaling.tenfold, interfaces.interfaces),
+        *(searches.pulsar, searches.burst_scan, scaling.tenfold, interfaces.interfaces),
     )
-}
+} | searches.PEERS
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--work", type=Path, help="keeps the models and files that the parts share")
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--jobs", nargs="+", choices=jobs.JOBS, default=list(jobs.JOBS), help="for `interfaces`")
+    parser.add_argument("--small", action="store_true", help="`interfaces` leaves out the large inputs")
     arguments = parser.parse_args()
+    sizes = (1,) if arguments.small else (1, 10)
+    parts = PARTS | {"interfaces": functools.partial(interfaces.interfaces, arguments.jobs, sizes)}
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"unknown parts: {', '.join(unknown)}")
     os.environ.pop("RAY_ADDRESS", None)
@@ -39,7 +44,7 @@ def main() -> None:
         (work := arguments.work or Path(scratch)).mkdir(parents=True, exist_ok=True)
         with contextlib.chdir(work):
             for name in arguments.parts or PARTS:
-                for row in PARTS[name]():
+                for row in parts[name]():
                     print(row, flush=True)
 
 

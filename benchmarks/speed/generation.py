@@ -1,7 +1,8 @@
-"""`signal_windows` and `noise_windows`, in CPU time."""
+"""`signal_windows`, `noise_windows` and training examples, in CPU time."""
 
 import functools
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -9,6 +10,8 @@ import raysearch
 from benchmarks.speed.timing import Row, cpu_seconds
 from raysearch import streams
 from raysearch.cw import prior
+from raysearch.runs.settings import resolve_run
+from raysearch.runs.window_task import WindowTask
 from tests.lal_reference import lal_windows
 
 
@@ -34,3 +37,13 @@ def noise() -> Iterator[Row]:
             rounds=3 + 99 // n,
         )
         yield Row(f"A window of noise, {n} a call", ours / n, "NumPy's float32 `standard_normal`", peer / n)
+
+
+def lines() -> Iterator[Row]:
+    def batches(case: str) -> Callable[[], object]:
+        task, starts = WindowTask(resolve_run({"case": case, "bank_size": 256})), itertools.count(step=128)
+        source = task.source([recipe() for recipe in task.bank_blocks()])
+        return lambda: source("train", next(starts), 128)
+
+    ours, bound = cpu_seconds(batches("allsky-20-lines"), batches("allsky-20"))
+    yield Row("A training example of `allsky-20-lines`", ours / 128, "one in Gaussian noise", bound / 128)

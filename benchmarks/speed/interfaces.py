@@ -2,46 +2,32 @@
 
 import contextlib
 import functools
+import importlib
 import secrets
 import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.speed import inputs
+from benchmarks.speed.jobs import JOBS
 from benchmarks.speed.timing import BIN, USERS_ENVIRONMENT, Row, in_process, seconds
 from raysearch.cluster import session
 
 SILENT: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
-def _commands(large: bool) -> dict[str, list[Any]]:
-    """A large input is ten times the small one, or more."""
-    run, bursts, size = inputs.compact_run("allsky-20-short"), inputs.burst_run(), 10 if large else 1
-    training = ["--case", "allsky-20-short", *inputs.FEW_STEPS, *inputs.FEW_SAMPLES]
-    burst_steps = [f"{network}_training.steps_per_epoch={50 * size}" for network in ("gan", "cnn", "coherent")]
-    return {
-        "train": [*training, f"training.steps_per_epoch={600 if large else 20}"],
-        "evaluate": [run, "--seed", 1, "--set", f"signals={256 * size**2}"],
-        "skymap": [run, "--positions", 48 * size, "--injections", 50],
-        "sweep": [*training, f"training.steps_per_epoch={20 * size}", "--trials", 2],
-        "search": ["--sfts", inputs.sfts(2), "--band", f"50:{50 + size / 10}"],
-        "burst train": [*inputs.SMALL_BURST_STUDY, *burst_steps],
-        "burst generate": [bursts, "--count", 200 * size**2],
-        "burst scan": ["--strain", *inputs.strain(2048 * size)],
-    }
-
-
-def interfaces() -> Iterator[Row]:
-    commands = {(name, size): more for size in ("small", "large") for name, more in _commands(size == "large").items()}
+def interfaces(names: Sequence[str], sizes: Sequence[int]) -> Iterator[Row]:
+    commands = {(name, size): JOBS[name](size) for size in sizes for name in names}
+    for package in ("healpy", "matplotlib.figure", "mlflow", "numba", "scipy.stats"):
+        importlib.import_module(package)
 
     def each(launch: Any) -> list[float]:
         return [
-            seconds(functools.partial(launch, *name.split(), *map(str, more), "--out", tempfile.mkdtemp(dir=".")))
-            for (name, _), more in commands.items()
+            seconds(functools.partial(launch, *map(str, command), "--out", tempfile.mkdtemp(dir=".")))
+            for command in commands.values()
         ]
 
     python = each(in_process)
@@ -50,7 +36,7 @@ def interfaces() -> Iterator[Row]:
         job = each(functools.partial(_run, environment, BIN / "ray", "job", "submit", "--", BIN / "raysearch"))
     for (name, size), bound, *times in zip(commands, python, command, job, strict=True):
         for interface, spent in zip(("the command", "a Ray job"), times, strict=True):
-            yield Row(f"A {size} `{name}` as {interface}", spent, "Python", bound)
+            yield Row(f"A {'small' if size == 1 else 'large'} `{name}` as {interface}", spent, "Python", bound)
 
 
 def _run(environment: dict[str, str], *command: Any) -> None:

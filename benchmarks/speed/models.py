@@ -18,7 +18,7 @@ from raysearch.runs.window_task import WindowTask
 _PLAIN_KERAS = """
 import sys, time, keras, numpy as np
 from raysearch.runs.settings import resolve_run
-run = resolve_run({"case": sys.argv[1], "preset": sys.argv[2]})
+run = resolve_run({"case": sys.argv[1], "preset": sys.argv[2], "model.form": "paper"})
 network, batch, steps = run.model.build(run.case), int(sys.argv[3]), int(sys.argv[4])
 network.compile("adam", run.model.loss())
 x = np.random.default_rng(0).standard_normal((batch * steps, *run.case.shape), np.float32)
@@ -28,12 +28,12 @@ for work in (lambda: network.fit(x, np.arange(len(x)) % 2, batch, verbose=0), la
 
 
 def large_kernel() -> Iterator[Row]:
-    """Plain Keras runs in a process of its own, with TensorFlow's own defaults."""
+    """The paper's form. Plain Keras runs in a process of its own, with TensorFlow's own defaults."""
     environment = {key: value for key, value in os.environ.items() if key not in networks.TENSORFLOW_DEFAULTS}
     for name, preset, size, steps in (("allsky-20-short", "laptop", 128, 40), ("allsky-20", "paper", 4, 3)):
         command = [sys.executable, "-c", _PLAIN_KERAS, name, preset, str(size), str(steps)]
         fit, predict = map(float, subprocess.check_output(command, env=environment, stderr=subprocess.DEVNULL).split())
-        run = resolve_run({"case": name, "preset": preset})
+        run = resolve_run({"case": name, "preset": preset, "model.form": "paper"})
         network = run.model.build(run.case)
         WindowTask(run).compile(network, "adam")
         x, y = raysearch.noise_windows(name, size * steps), np.arange(size)[:, None] % 2

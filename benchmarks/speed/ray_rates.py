@@ -73,7 +73,7 @@ def batches() -> Iterator[Row]:
 def training() -> Iterator[Row]:
     """The trainer and its generator have a core each. Each transport's bound is timed just before it."""
     run = {"case": "allsky-20-short", "training": {"epochs": 2, "steps_per_epoch": 120}, "validation.signals": 0}
-    run |= {"training.validation_examples": 128, "bank_size": 1024}
+    run |= {"training.validation_examples": 128, "bank_size": 1024, "model.form": "paper"}
 
     def last_epoch(train: Any, transport: str) -> dict[str, float]:
         train(WindowTask(resolve_run(run, {"transport": transport})), folder := fresh())

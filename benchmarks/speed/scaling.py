@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 
 from benchmarks import resources
-from benchmarks.speed import inputs
+from benchmarks.speed import inputs, jobs
 from benchmarks.speed.timing import BIN, USERS_ENVIRONMENT, Row
 
 
@@ -23,8 +23,13 @@ def tenfold() -> Iterator[Row]:
     sizes = {
         "A sky map of 1,000 positions": [[*skymap, count] for count in (100, 1000)],
         "A search of 2 Hz": [["search", "--sfts", inputs.sfts(2), "--band", band] for band in ("50:50.2", "50:52")],
+        "A search of 0.2 Hz in 90 days": [
+            ["search", "--sfts", inputs.sfts(90), "--band", f"50:{50 + width}", "--budget", f"{1500 * width} s"]
+            for width in (0.02, 0.2)
+        ],
+        "A known pulsar in 360 days": [jobs.pulsar(size) for size in (1, 10)],
         "Training with a bank of 40,960": [[*train, f"bank_size={size}"] for size in (4096, 40960)],
-        "A scan of 20,480 s of strain": [["burst", "scan", "--strain", *inputs.strain(span)] for span in (2048, 20480)],
+        "A scan of 10,240 s of strain": [jobs.burst_scan(size) for size in (1, 10)],
     }
     for label, commands in sizes.items():
         usual, large = (

@@ -1,0 +1,81 @@
+"""The commands that are timed whole, each at a `size` of 1 or 10."""
+
+from collections.abc import Callable
+from typing import Any
+
+from benchmarks.search import START
+from benchmarks.speed import inputs
+
+Command = list[Any]
+MONTHS = 90  # days
+SHORT_TRAINING = ["--case", "allsky-20-short", *inputs.FEW_STEPS, *inputs.FEW_SAMPLES]
+SCO_X1 = ["--sky", 4.2757, -0.273, "--asini", "1.44:3.25", "--period", "68023.87:68023.97"]
+
+
+def train(size: int) -> Command:
+    return ["train", *SHORT_TRAINING, f"training.steps_per_epoch={20 if size == 1 else 600}"]
+
+
+def train_on_lines(size: int) -> Command:
+    sizes = [f"training.steps_per_epoch={10 * size}", "evaluation.signals=64", "validation.signals=64"]
+    return ["train", "--case", "allsky-20-lines", "--model", "compact", *inputs.FEW_STEPS, *inputs.FEW_SAMPLES, *sizes]
+
+
+def evaluate(size: int) -> Command:
+    return ["evaluate", inputs.compact_run("allsky-20-short"), "--seed", 1, "--set", f"signals={256 * size**2}"]
+
+
+def skymap(size: int) -> Command:
+    return ["skymap", inputs.compact_run("allsky-20-short"), "--positions", 48 * size, "--injections", 50]
+
+
+def sweep(size: int) -> Command:
+    return ["sweep", *SHORT_TRAINING, f"training.steps_per_epoch={20 * size}", "--trials", 2]
+
+
+def search(size: int) -> Command:
+    return ["search", "--sfts", inputs.sfts(2), "--band", f"50:{50 + size / 10}"]
+
+
+def months(size: int) -> Command:
+    """Ten times the band gets about three times the budget, since 20 s of any budget go to p-values and limits."""
+    band, budget = f"50.025:{50.025 + size / 100:.3f}", f"{30 if size == 1 else 10 * size} s"
+    return ["search", "--sfts", inputs.sfts(MONTHS), "--band", band, "--budget", budget]
+
+
+def remnant(size: int) -> Command:
+    return [*months(size), "--sky", "casa", "--age", 330]
+
+
+def binary(size: int) -> Command:
+    return [*months(size), *SCO_X1, "--t-asc", f"{START - 200}:{START + 200}"]
+
+
+def pulsar(size: int) -> Command:
+    return ["search", "--sfts", inputs.sfts(36 * size), "--par", inputs.par_file()]
+
+
+def follow_up(size: int) -> Command:
+    return ["follow-up", inputs.pulsar_search(36 * size)]
+
+
+def burst_train(size: int) -> Command:
+    steps = [f"{network}_training.steps_per_epoch={15 * size}" for network in ("gan", "cnn", "coherent")]
+    return ["burst", "train", *inputs.SMALL_BURST_STUDY, *steps]
+
+
+def burst_generate(size: int) -> Command:
+    return ["burst", "generate", inputs.burst_run(), "--count", 200 * size**2]
+
+
+def burst_scan(size: int) -> Command:
+    return ["burst", "scan", "--strain", *inputs.strain(1024 * size)]
+
+
+JOBS: dict[str, Callable[[int], Command]] = {
+    job.__name__: job
+    for job in (
+        *(train, train_on_lines, evaluate, skymap, sweep, search, months, remnant, binary, pulsar, follow_up),
+        *(burst_train, burst_generate, burst_scan),
+    )
+}
