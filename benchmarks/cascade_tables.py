@@ -1,6 +1,6 @@
 """Rewrite the cascade's tables in a Markdown page from what benchmarks/cascade.py measured.
 
-python -m benchmarks.cascade_tables [docs/measurements.md]
+python -m benchmarks.cascade_tables [docs/measurements/benchmark.md]
 """
 
 import json
@@ -13,7 +13,7 @@ from tabulate import tabulate
 from raysearch.cw.catalogue import PUBLISHED
 
 RESULTS = Path(__file__).parent / "results" / "cascade.json"
-PAGE = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[1] / "docs" / "measurements.md"
+PAGE = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[1] / "docs/measurements/benchmark.md"
 COUNTS = ("cpu_ms", "signals", "noise_windows", "training_cpu_s")
 
 
