@@ -97,12 +97,13 @@ def main() -> None:
         subprocess.run([*make, "--output", catalogue], check=True)
     rng, times = streams.generator(SEED, "peer/bursts"), EDGE + 8 + 7.35 * np.arange(80)
     names, snr = np.resize(wf.CLASSES, len(times)), np.resize(SNRS, len(times))
+    if not noise.exists():
+        write_data(noise, [])
     if not signals.exists():
         drawn = [
             burst_data.draw_burst(rng, populations.CLASSES[n], *each)
             for n, *each in zip(names, snr, times, strict=True)
         ]
-        write_data(noise, [])
         write_data(signals, [addition for additions, *_ in drawn for addition in additions])
 
     def show(label: str, found: np.ndarray) -> None:
