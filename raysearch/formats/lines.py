@@ -69,7 +69,7 @@ def _unnamed_columns(path: str, table: TextTable) -> dict[str, str]:
 
 def _values(row: Row, columns: dict[str, str]) -> dict[str, float]:
     """By column. A lone `frequency` that is written as a band gives `low` and `high`, and is marked `written`."""
-    named = {}
+    named: dict[str, float] = {}
     for (column, unit), value in zip(columns.items(), row.values, strict=True):
         counts = column in ("count", "type", "first", "last")
         ends = [text_tables.number(row, value)] if counts else text_tables.hertz(row, value, unit)

@@ -12,6 +12,7 @@ from raysearch.search.candidates import Candidates, Caution
 ERROR_SIGMAS = 3.0
 ERROR_TWO_F = 100.0  # a louder candidate's error is taken to be no smaller, since the search's grids then set it
 ERROR_SAMPLES = 192  # times at which a stretch's metric is sampled: several in each turn of the Earth
+UNKNOWN_SKY = 16 * 3600  # s; in a shorter span, distant parts of the sky often fit as well as the best
 POOR_FREQUENCY = 0.5  # of the largest Doppler shift
 
 
@@ -43,6 +44,9 @@ def with_frequency_errors(found: Candidates, case: Case, epoch: float) -> Candid
     sky_variance = 0 if case.sky else (flat[:, 3, 3] + flat[:, 4, 4]) / 3
     curved = covariance(np.zeros(count) + ERROR_SIGMAS * sky_variance / 2)
     error = ERROR_SIGMAS * spin_spread[0, 0] * np.sqrt(curved[:, 0, 0])
+    if case.sky is None and case.span < UNKNOWN_SKY:
+        velocity = geometry.sample(case.observation, np.array([case.span / 2])).velocity[0, 0]
+        error = np.maximum(error, found.freq * (np.linalg.norm(velocity) + np.abs(sky_axes[..., 2] @ velocity)))
     poor = (error > POOR_FREQUENCY * MAX_DOPPLER * found.freq) & (case.sky is None)
     return found.replace(freq_error=error).cautioned(poor, Caution.POOR_FREQUENCY)
 

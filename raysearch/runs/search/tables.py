@@ -68,6 +68,7 @@ def _columns(findings: Findings) -> Table:
 def _two_f(findings: Findings) -> Table:
     """LAL's wherever it has given one, so that it is what a user's own check finds."""
     seen, names = findings.sightings, [each.detector for each in findings.coverage.sft_sets]
+    assert seen.two_f is not None
     own = np.column_stack([seen.two_f, *(seen.two_f_alone[name] for name in names)])
     by_lal = np.full(own.shape, np.nan) if findings.by_lal is None else findings.by_lal
     stated = np.where(np.isnan(by_lal), own, by_lal).T

@@ -180,7 +180,7 @@ def without_side_peaks(found: PeakTable, design: CellDesign, regions: np.ndarray
     """
     timeline, members = design.timeline, found.members.copy()
     gain, loud = np.sqrt(timeline.duty), found.passed & (found.statistic > least)
-    for row in np.flatnonzero(loud):
+    for row in np.flatnonzero(loud).tolist():
         crossed = loud & vetoes.crossing(found, found.track_low[row], found.track_high[row]) & (regions != regions[row])
         others = row + np.flatnonzero(crossed[row:] & (members[row:] > 0))
         if not members[row] or not len(others):

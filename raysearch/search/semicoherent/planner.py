@@ -189,9 +189,9 @@ class Planner:
         regions = [region for pair in pairs for region in self._regions(*pair)]
         memory = max(group.data_bytes + option.table_bytes for group, option in pairs)
         reading = max(group.reading + option.table_seconds for group, option in pairs)
-        seconds, noise = self._total(chosen), self._noise_batches(regions)
-        unspent = max(budget / PLANNED - seconds, 0)
-        return WorkPlan(self.edges, regions, noise, seconds, unspent, BASE_MEMORY + memory, reading)
+        total, noise = self._total(chosen), self._noise_batches(regions)
+        unspent = max(budget / PLANNED - total, 0)
+        return WorkPlan(self.edges, regions, noise, total, unspent, BASE_MEMORY + memory, reading)
 
     def _total(self, chosen: list[int]) -> float:
         return self._fixed + sum(float(seconds[index]) for seconds, index in zip(self._seconds, chosen, strict=True))

@@ -243,7 +243,7 @@ class RegionWorker:
                 counts = rows.passed & rows.may_lie_in(self.job.band) & (rows.statistic > shard.batch.band.loudest)
                 if np.any(matching & counts):
                     return len(STAGES)
-                is_matched |= matching.any()
+                is_matched |= bool(matching.any())
         if is_matched:
             return STAGES.index("loudest")
         errors = [points[:, :searched] - point[:searched] for points in (sifted.climbers, sifted.survivors)]
