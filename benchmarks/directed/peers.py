@@ -84,11 +84,10 @@ class Weave:
 
 @dataclass(frozen=True)
 class CrossCorr:
-    """`lalpulsar_crosscorr_v2` on Sco X-1. The period is far from resolved, so it takes one."""
+    """`lalpulsar_crosscorr_v2` on Sco X-1, with resampling. The period is far from resolved, so it takes one."""
 
     lag: float  # s, the longest between the data that it correlates
     steps: tuple[int, int]  # of asini across the box, and of t_asc
-    resampling: bool
     half_way: float
 
     def search(self, data: DirectedData, sfts: Path) -> Outcome:
@@ -113,7 +112,7 @@ class CrossCorr:
         options |= {"rngMedBlock": 100}  # twice the default, which loses less in even noise
         options |= {"ephemEarth": EARTH, "ephemSun": SUN, "toplistFilename": listed}
         began = _children_seconds()
-        lal("crosscorr_v2", resamp=self.resampling, **options)
+        lal("crosscorr_v2", resamp=True, **options)
         return _children_seconds() - began, np.loadtxt(listed, comments="%").T
 
 

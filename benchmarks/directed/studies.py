@@ -12,20 +12,18 @@ from raysearch.search.significance import SIGNIFICANT
 
 BUDGET = 60  # CPU s for 50 mHz: the default
 FOLLOWED = 100  # templates of noise in each 50 mHz that a peer may hand to a follow-up free of cost and loss
-WEAVE = [peers.Weave(2.5, 1.7, 250)]
-CROSSCORR = [peers.CrossCorr(1200, (2, 2), True, 800), peers.CrossCorr(1200, (2, 1), False, 800)]
+WEAVE = peers.Weave(days=2.5, mismatch=1.7, half_way=250)
+CROSSCORR = peers.CrossCorr(lag=1200, steps=(2, 2), half_way=800)
 
 
 def cas_a(shared: Path, work: Path) -> None:
     ours(DirectedData(shared, work, "casa"))
-    for setup in WEAVE:
-        theirs(setup, DirectedData(shared, work, "casa-box", count=80))
+    theirs(WEAVE, DirectedData(shared, work, "casa-box", count=80))
 
 
 def sco_x1(shared: Path, work: Path) -> None:
     ours(DirectedData(shared, work, "scox1"))
-    for setup in CROSSCORR:
-        theirs(setup, DirectedData(shared, work, "scox1-box", count=50))
+    theirs(CROSSCORR, DirectedData(shared, work, "scox1-box", count=50))
 
 
 def wandering(shared: Path, work: Path) -> None:
