@@ -150,12 +150,14 @@ class Ladder:
         power = first.two_f.sum(1) - 4 * first.amplitudes.shape[2]
         least = SECOND_CLIMB[1] * (threshold - 4 * first.amplitudes.shape[2])
         least = least if self.design.broad_peaks else max(least, SECOND_CLIMB[0])
-        for _ in range(MOST_SECOND_CLIMBS):
+        for _ in range(0 if self.design.broad_peaks and self.basis.sky else MOST_SECOND_CLIMBS):
             if power[row := int(power.argmax())] < least:
                 break
             starts = space.completed(self.basis, points[row, : self.basis.searched] + self._starts)
             top = self.climb(spectra, starts, np.arange(len(starts))).points
-            yield self.finalists(spectra, top), np.full(len(top), row)
+            found = self.finalists(spectra, top)
+            best = np.argsort(-found.two_f.sum(1), kind="stable")[:FINALISTS]
+            yield found.rows(best), np.full(len(best), row)  # all would take the places of weaker sources
             power[np.abs(points[:, 0] - points[row, 0]) < 2 * SIDEBANDS] = 0
 
     def finalists(self, spectra: BlockSpectra, points: np.ndarray) -> Finalists:
