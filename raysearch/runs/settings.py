@@ -163,6 +163,6 @@ def _sample_sizes(preset: str, case: Case) -> dict[str, Any]:
         "evaluation": {
             "signals": 16384 if small else 4096,
             "curve_signals": 4096 if small else 512,
-            "noise_band": 400 if small else 120,
+            "noise_band": 400 if small else 150,
         },
     }

@@ -55,7 +55,7 @@ class LargeKernelSettings(NetworkSettings):
 
     @classmethod
     def _power_preset(cls, preset: Preset, case: Case) -> dict[str, Any]:
-        """From the paper preset, a network four times as wide that sees a hundred times the examples."""
+        """The paper preset's network is four times as wide, and sees a hundred times the examples."""
         is_short, is_laptop = case.span <= SHORT_SPAN, preset == "laptop"
         width = (1 / 16 if is_short else 3 / 32) * (1 if is_laptop else 4)
         model = {"form": "power", "width": width, "crop": True, "weakest_of": 2, "noise_weight": 3}
@@ -76,7 +76,8 @@ class LargeKernelSettings(NetworkSettings):
             "batch_size": batch,
         }
         validation = {"signals": 32 * batch, "noise": math.ceil(VALIDATION_BAND / case.band)}
-        return {"model": model, "training": training, "validation": validation}
+        evaluation = {"noise_band": 120} if is_laptop else {}  # just enough to count false alarms
+        return {"model": model, "training": training, "validation": validation, "evaluation": evaluation}
 
     def layout(self, case: Case) -> places.Layout:
         """Of the power form."""
