@@ -17,7 +17,7 @@ LOUDEST = 1e6  # whitening clips louder lines
 MODES = 32  # of the slow random functions that move a line and switch it on and off
 MARGIN_BINS = 8  # lines so far outside a window still leak into it
 STRIP_BINS = 64  # leave out 0.6 % of a line's power, which matters only for a loud one
-LOUD = 1e3  # from this power a line's strip is eight times as wide
+LOUD, LOUD_BINS = 1e3, 512  # from this power a line's strip has so many bins, or enough to cross a narrower window
 
 
 class Lines(NamedTuple):
@@ -37,7 +37,8 @@ def add_lines(case: Case, windows: np.ndarray, rng: np.random.Generator, crowdin
 
     lines = draw(case, rng, len(windows), windows.shape[2], crowding)
     sweep = 6 * np.sqrt((lines.wander**2).sum(1) / 2) * case.segment_duration
-    widths = STRIP_BINS * 2 ** np.ceil(np.log2(np.where(lines.power > LOUD, 8, 0.5) + sweep / STRIP_BINS).clip(0, 6))
+    skirts = np.where(lines.power > LOUD, min(LOUD_BINS, 2 * (windows.shape[2] + MARGIN_BINS)), STRIP_BINS / 2)
+    widths = STRIP_BINS * 2 ** np.ceil(np.log2((skirts + sweep) / STRIP_BINS).clip(0, 6))
     for width in np.unique(widths).astype(int).tolist():
         chosen = Lines(*(column[widths == width] for column in lines))
         starts = np.rint(chosen.place).astype(np.int64) - width // 2

@@ -16,6 +16,7 @@ from raysearch.studies import efficiency, injections, thresholds
 from raysearch.training.task import Batch, Fetch, Source, Task
 
 EXAMPLES_PER_BLOCK = 16
+CROPS_PER_BLOCK = 64  # among lines, whose drawing costs more for a block than for a few narrow examples
 
 
 class WindowTask(Task):
@@ -80,7 +81,10 @@ class WindowSource:
         return streams.from_blocks(functools.partial(self._block, split), self._size(split), start, count)
 
     def _size(self, split: str) -> int:
-        return EXAMPLES_PER_BLOCK if split in ("train", "validation") else injections.block_size(self._scored)
+        if split not in ("train", "validation"):
+            return injections.block_size(self._scored)
+        is_cropped = self.settings.model.example_bins(self.case) < self.case.bins
+        return CROPS_PER_BLOCK if self.case.noise and is_cropped else EXAMPLES_PER_BLOCK
 
     @functools.cached_property
     def _validation_bank(self) -> Any:

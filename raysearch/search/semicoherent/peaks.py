@@ -187,7 +187,7 @@ def without_side_peaks(found: PeakTable, design: CellDesign, regions: np.ndarray
             continue
         signal = found.source(row) | {"h0": 1.0}
         point, response = timeline.basis.coordinates(signal)[0], spectra.response(timeline, gain, signal)
-        for other in others:
+        for other in others.tolist():
             left = found.statistic[row] * caught(design, gain, found[[other]].params(), point, response)[0]
             own = found.statistic[other]
             if left > SIDE_PEAK * own and math.sqrt(own) - math.sqrt(left) < math.sqrt(least):
