@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+import raysearch
 from benchmarks.months.data import BAND, Data
 
 RHO = 22  # of the middle source; all are found
@@ -31,6 +32,7 @@ def main(data: Path, work: Path, signals: int, budget: float) -> None:
     made, sfts = Data(data, work, "all-sky", count=signals), work / f"sfts-{signals}"
     if not sfts.exists():
         made.write(sfts, RHO / np.median(made.rho(1)))
+    raysearch.search_sfts(sfts, band=BAND, dry_run=True)  # so that neither run pays for filling the geometry's cache
     two, one = (timed(sfts, work / f"workers-{count}", count, budget) for count in (2, 1))
     first, second = (pd.read_parquet(work / f"workers-{count}" / "candidates.parquet") for count in (2, 1))
     print(f"One worker {one:.1f} s, two {two:.1f} s: {one / two:.2f} times. Equal tables: {first.equals(second)}")

@@ -221,6 +221,8 @@ def test_the_bank_is_small_and_keeps_the_power_at_any_shift(name):
     assert (norm(windows) ** 2 / signals.rho_squared(case, params)).min() > 0.985  # with the window's edges
     kept = np.sum(abs(block[0].values) ** 2, (1, 2, 3)) / signals.rho_squared(case, block[1])
     assert kept.min() > 0.99
+    power, _ = params.pop("power"), params.pop("drift")
+    np.testing.assert_allclose(power, signals.rho_squared(case, params))
     assert overlap(windows, raysearch.signal_windows(case, params)).min() > 0.995
     assert len(set(params["freq"])) == 8
     assert len(set(params["first_bin"])) > 50

@@ -145,7 +145,8 @@ def test_a_run_searches_the_data_that_it_was_trained_for_and_no_other(files, tmp
     from raysearch.runs.engine import LocalEngine
 
     files.make(files.signal(h0=2e-24))
-    given = {"model": "cascade", "training": {"epochs": 1, "steps_per_epoch": 5, "validation_examples": 256}}
+    given = {"model": {"name": "cascade", "effort": 0.1}, "bank_size": 512}
+    given["training"] = {"epochs": 1, "steps_per_epoch": 200, "validation_examples": 256}
     given["evaluation"] = {"signals": 10, "noise_band": 0.3, "false_alarm": 0.1}
     run = str(tmp_path / "run")
     workflows.train(resolve_run(like([files.pattern], "50:50.1", given), given), Folder(run), LocalEngine())
@@ -160,7 +161,7 @@ def test_a_run_searches_the_data_that_it_was_trained_for_and_no_other(files, tmp
 @pytest.mark.parametrize(
     "model",
     [
-        {"model": {"name": "compact"}, "training": {"epochs": 1, "steps_per_epoch": 4}},
+        {"model": {"name": "compact"}, "training": {"epochs": 1, "steps_per_epoch": 150, "learning_rate": 0.01}},
         {key: TINY[key] for key in ("model", "training", "validation")} | {"case": {"depth": 3}},
     ],
     ids=["compact", "large-kernel"],
