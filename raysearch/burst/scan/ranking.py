@@ -31,7 +31,7 @@ LARGEST_CORRECTION = (3.0, 12.0)
 # many it would learn to distrust their shape.
 LARGEST_DEMOTION = 3.0
 CHANCE_LIMIT = 15.0  # its output stays below this minus the log of `significance.chance`, whatever the shape
-JITTER = 0.15  # of each feature's spread; else it would learn single glitches, which fill many slides, by heart
+JITTER = 0.2  # of each feature's spread; else it would learn single glitches, which fill many slides, by heart
 
 
 def hand_made(pairs: pd.DataFrame) -> np.ndarray:
@@ -64,6 +64,8 @@ def features(pairs: pd.DataFrame) -> np.ndarray:
     """float32 [n, feature]; first the hand-made statistic, then -log(chance). None tells a slide or a time."""
     column = {key: pairs[key].to_numpy(float) for key in pairs}
     loudness = np.maximum(column["log_odds"], 0)
+    shortfalls = [column[family] - column["log_odds"] for family in FAMILIES]
+    matched = column["other_snr"] ** 2 / 2  # the log odds that the lead's waveform adds in the other detector
     values = [
         np.maximum(hand_made(pairs), -20),
         np.minimum(-np.log(significance.chance(pairs) + 1e-300), 30),
@@ -72,10 +74,14 @@ def features(pairs: pd.DataFrame) -> np.ndarray:
         *np.log1p(_leftovers(column)),
         *(np.log(column[key]) for key in ("frequency", "bandwidth", "duration")),
         *(np.log(column[f"lead_{key}"]) for key in ("frequency", "bandwidth", "duration")),
-        *((column[family] - column["log_odds"]) / (15 + loudness) for family in FAMILIES),
+        *(shortfall / (15 + loudness) for shortfall in shortfalls),
+        *(np.arcsinh(shortfall / (1 + loudness / 100)) for shortfall in shortfalls),  # small ones survive the jitter
+        np.arcsinh((column["other_log_odds"] - matched + 10) / (3 + loudness / 50)),
+        np.arcsinh((column["log_odds"] - column["lead_log_odds"] - matched) / (2 + loudness / 50)),
         column["lead_symmetry"],
         column["log_prior"],
         np.cos(column["phase"]),
+        np.cos(2 * column["phase"]),  # 1 for linear polarisation
         np.abs(column["log_ratio"]).clip(max=4),
         column["detector"],
     ]
@@ -87,7 +93,14 @@ class RankingTask(Task):
 
     monitor = None
     training = TrainingSettings(
-        epochs=1, steps_per_epoch=500, batch_size=512, learning_rate=1e-2, decay_fraction=1, precision="float32"
+        epochs=1,
+        steps_per_epoch=700,
+        batch_size=512,
+        optimizer="muon",
+        learning_rate=0.02,
+        weight_decay=0.2,
+        decay_fraction=1,
+        precision="float32",
     )
 
     def __init__(self, signals: np.ndarray, background: np.ndarray, live_time: float, seed: int) -> None:
