@@ -1,4 +1,4 @@
-"""Remnants and binaries: `python -m benchmarks.directed --data FOLDER --work DIR {casa,scox1,wandering} ...`.
+"""Remnants and binaries: `python -m benchmarks.directed --data FOLDER --work DIR {casa,scox1,wandering,noise} ...`.
 
 FOLDER holds `segments/` with O3's times. LAL's signals are kept in DIR.
 """
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.directed import studies
 
-STUDIES = {"casa": studies.cas_a, "scox1": studies.sco_x1, "wandering": studies.wandering}
+STUDIES = {"casa": studies.cas_a, "scox1": studies.sco_x1, "wandering": studies.wandering, "noise": studies.false_alarms}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", type=Path, required=True)
 parser.add_argument("--work", type=Path, required=True)

@@ -8,6 +8,7 @@ import numpy as np
 from benchmarks.directed import peers
 from benchmarks.directed.data import DRIFT_TIME, DirectedData
 from benchmarks.months import depth
+from benchmarks.months.data import BAND
 from raysearch.search.significance import SIGNIFICANT
 
 BUDGET = 60  # CPU s for 50 mHz: the default
@@ -32,6 +33,13 @@ def wandering(shared: Path, work: Path) -> None:
     ours(DirectedData(shared, work, "scox1"), stretch=DRIFT_TIME)
     ours(unsteady, louder=1.25, stretch=DRIFT_TIME)
     ours(unsteady, louder=1.7)
+
+
+def false_alarms(shared: Path, work: Path) -> None:
+    for kind in ("casa", "scox1"):
+        print(f"{kind}:", flush=True)
+        data = DirectedData(shared, work, kind, count=25)
+        depth.false_alarms(depth.Trial(depth.Row(kind, data.run, BUDGET), data, (BAND[0], BAND[0] + depth.PER)))
 
 
 def ours(data: DirectedData, louder: float = 1, **settings: float) -> None:
