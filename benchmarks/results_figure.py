@@ -1,46 +1,53 @@
-"""Draw the README's pictures: `python -m benchmarks.results_figure [RUN ...]`.
-
-That of months comes from the tables of its page. That of the benchmark needs evaluated runs of the compact network.
-"""
+"""Draw the pictures of the results from the tables of their pages: `python -m benchmarks.results_figure`."""
 
 import itertools
-import json
 import re
-import sys
 from pathlib import Path
 
 from raysearch.cw.catalogue import PUBLISHED, WEAVE_P_DET
-from raysearch.formats.folder import Folder
 from raysearch.records import report
-from raysearch.runs import trained
 
-HERE = Path(__file__).parent
+DOCS = Path(__file__).parents[1] / "docs"
+P_DET = "p_det (%) at 1 % false\nalarms per 50 mHz"
 
 
-def benchmark(runs: list[str]) -> None:
+def benchmark() -> None:
     names = list(PUBLISHED)
     models = {
-        "cascade": json.loads((HERE / "results/cascade.json").read_text()),
-        "compact network": {result["case"]: result for result in (trained.evaluation(Folder(run)) for run in runs)},
+        "cascade": {row["Case"]: row["Cascade %"] for row in table("benchmark", "Cascade %")},
+        "compact network": {row["Case"].strip("`"): row["p_det %"] for row in table("benchmark", "CPU-s")},
+        "large-kernel network": {row["Case"].strip("`"): row["p_det %"] for row in table("learning", "Examples")},
     }
     figure, axes = report.figure(8, 3.6)
     axes.axhline(100 * WEAVE_P_DET, color="grey", linestyle="--", label="Weave (matched filter)")
     axes.plot([100 * PUBLISHED[name].p_det for name in names], "k*", markersize=10, label="Joshi & Prix 2024")
-    for (label, results), nudge in zip(models.items(), (-0.08, 0.08), strict=True):
-        measured = [name for name in names if name in results]
-        value, low, high = ([100 * results[name][f"p_det{end}"] for name in measured] for end in ("", "_low", "_high"))
-        places = [names.index(name) + nudge for name in measured]
+    for (label, cells), nudge in zip(models.items(), (-0.12, 0, 0.12), strict=True):
+        value, low, high = zip(*map(numbers, cells.values()), strict=True)
+        places = [names.index(name) + nudge for name in cells]
         (points,) = axes.plot(places, value, "o", label=label)
         axes.vlines(places, low, high, color=points.get_color())
     axes.set_xticks(range(len(names)), names, rotation=35, horizontalalignment="right")
-    axes.set(ylabel="p_det (%) at 1 % false\nalarms per 50 mHz", ylim=(0, 100))
-    axes.legend(loc="lower right", ncols=2)
-    (HERE.parent / "docs/images/results.png").write_bytes(report.png(figure, 110))
+    axes.set(ylabel=P_DET, ylim=(0, 100))
+    axes.legend(loc="lower right", ncols=3)
+    (DOCS / "images/results.png").write_bytes(report.png(figure, 110))
+
+
+def learning() -> None:
+    rows = [row for row in table("learning", "Examples") if row["Case"] == "`allsky-20`"]
+    examples, value, low, high = zip(*(numbers(row["Examples"] + " " + row["p_det %"]) for row in rows), strict=True)
+    figure, axes = report.figure(6, 3)
+    axes.axhline(100 * PUBLISHED["allsky-20"].p_det, color="k", linestyle="--", label="Joshi & Prix 2024")
+    axes.plot(examples, value, "o-", label="the power form, a training each")
+    axes.vlines(examples, low, high)
+    axes.set(xscale="log", xlabel="Examples seen", ylabel=P_DET)
+    axes.legend(loc="lower right")
+    (DOCS / "images/learning.png").write_bytes(report.png(figure, 110))
 
 
 def table(page: str, column: str) -> list[dict[str, str]]:
     """The rows of the page's first table that has this column."""
-    lines = itertools.dropwhile(lambda line: f"| {column} |" not in line, page.splitlines())
+    text = re.sub(" +", " ", (DOCS / f"measurements/{page}.md").read_text())
+    lines = itertools.dropwhile(lambda line: f"| {column} |" not in line, text.splitlines())
     head, _, *rows = (
         [cell.strip() for cell in line.split("|")[1:-1]] for line in itertools.takewhile(str.strip, lines)
     )
@@ -52,21 +59,20 @@ def numbers(cell: str) -> list[float]:
 
 
 def months() -> None:
-    page = (HERE.parent / "docs/measurements/months.md").read_text()
     figure, axes = report.figure(8, 3.2)
-    rows = {row["Row"]: row for row in reversed(table(page, "D90")) if row["Row"] != "`lines`"}  # the first of each
+    rows = {row["Row"]: row for row in reversed(table("months", "D90")) if row["Row"] != "`lines`"}  # the first of each
     for label, own in itertools.groupby(sorted(rows.values(), key=_searched), _searched):
         cost, depth, low, high = zip(
             *(numbers(row["Cost (forecast)"])[:1] + numbers(row["D90"]) for row in own), strict=True
         )
         (points,) = axes.plot(cost, depth, "o-", label=label)
         axes.vlines(cost, low, high, color=points.get_color())
-    published = [numbers(row["Depth"])[0] for row in table(page, "Depth")]
+    published = [numbers(row["Depth"])[0] for row in table("months", "Depth")]
     axes.axhspan(min(published), max(published), color="grey", alpha=0.2, label="published, in real noise")
     axes.set(xscale="log", xlim=(20, 2000), ylim=(0, None), xlabel="CPU-seconds for 50 mHz of the whole sky at 100 Hz")
     axes.set_ylabel("Depth D90 (1/√Hz)")
     axes.legend(loc="lower right", ncols=2)
-    (HERE.parent / "docs/images/months.png").write_bytes(report.png(figure, 110))
+    (DOCS / "images/months.png").write_bytes(report.png(figure, 110))
 
 
 def _searched(row: dict[str, str]) -> str:
@@ -74,6 +80,6 @@ def _searched(row: dict[str, str]) -> str:
 
 
 if __name__ == "__main__":
+    benchmark()
+    learning()
     months()
-    if sys.argv[1:]:
-        benchmark(sys.argv[1:])

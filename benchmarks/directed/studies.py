@@ -39,7 +39,8 @@ def false_alarms(shared: Path, work: Path) -> None:
     for kind in ("casa", "scox1"):
         print(f"{kind}:", flush=True)
         data = DirectedData(shared, work, kind, count=25)
-        depth.false_alarms(depth.Trial(depth.Row(kind, data.run, BUDGET), data, (BAND[0], BAND[0] + depth.PER)))
+        trial = depth.Trial(depth.Row(kind, data.run, BUDGET), data, (BAND[0], BAND[0] + depth.PER))
+        depth.false_alarms(trial, least_samples=20)
 
 
 def ours(data: DirectedData, louder: float = 1, **settings: float) -> None:

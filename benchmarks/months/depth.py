@@ -138,14 +138,14 @@ def own_cells(trial: Trial) -> tuple[np.ndarray, float]:
     return found, trial.per_band(seconds)
 
 
-def false_alarms(trial: Trial) -> None:
-    """Noise in every batch. Each sample of as many as a search simulates predicts the counts of all the others."""
+def false_alarms(trial: Trial, least_samples: int = 1) -> None:
+    """Noise in every batch, or more. Each sample of as many as a search simulates predicts the counts of them all."""
     job = trial.prepare()[0]
-    total, size = int(job.plan.first_batches[-1]), job.plan.noise_batches
-    searcher = RegionWorker(replace(job, plan=replace(job.plan, noise_batches=total)))
+    size = job.plan.noise_batches
+    count = max(int(job.plan.first_batches[-1]) // size, least_samples)
+    searcher = RegionWorker(replace(job, plan=replace(job.plan, noise_batches=count * size)))
     samples = [
-        part_of(searcher.simulate(range(first, total, total // size)), "noise")["statistic"]
-        for first in range(total // size)
+        part_of(searcher.simulate(range(first, count * size, count)), "noise")["statistic"] for first in range(count)
     ]
     levels = np.sort(np.concatenate(samples))[::-1][[30, 10, 3, 0]] - 1e-6
     fits = [Background(each, len(each), 1 / len(samples), is_two_f=True) for each in samples]
