@@ -29,7 +29,7 @@ from raysearch.models import networks
 
 FILES_A_DAY = 22
 DAYS = 2
-SEED = 40
+SEED = 60
 
 
 def scan(files: list[Path], out: Path, *options: str) -> None:

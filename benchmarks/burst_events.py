@@ -25,7 +25,7 @@ from raysearch.burst.scan.plan import make_plan
 from raysearch.burst.scan.settings import ScanSettings
 from raysearch.cw.constants import YEAR
 
-SEEDS = {"tuning": 10, "test": 42}
+SEEDS = {"tuning": 10, "test": 62}
 
 
 def share(passed: np.ndarray) -> str:

@@ -1,5 +1,7 @@
 """The steps of a scan, each against a plain computation or a known answer."""
 
+import dataclasses
+
 import burst_files
 import numpy as np
 import pandas as pd
@@ -199,3 +201,20 @@ def test_a_network_cannot_bury_a_pair(bank, data, monkeypatch):
     monkeypatch.setattr(ranking.networks, "predict", lambda network, inputs, *_, **__: inputs[:, :1] - 12)
     pairs = pairs_at_injections(bank, data, "sine-gaussian", 12, 5)
     assert ranking.learned(None, pairs) == pytest.approx(ranking.hand_made(pairs) - 3, abs=0.01)
+
+
+def test_a_network_lifts_a_pair_freely_only_as_far_as_it_is_tested(bank, data, monkeypatch):
+    pairs = pairs_at_injections(bank, data, "gaussian-pulse", 7, 20)
+    pairs = pairs[ranking.hand_made(pairs) < 18]
+    for output, expected in ((21, 21), (30, 26)):
+        monkeypatch.setattr(ranking.networks, "predict", lambda _, x, *__, value=output, **___: value + 0 * x[:, :1])
+        assert ranking.learned(None, pairs).max() == pytest.approx(expected, abs=0.01)
+
+
+def test_a_loud_glitch_at_the_end_of_a_block_leads_nothing_at_its_start(bank, data):
+    samples, since = data.samples.copy(), np.arange(data.samples.shape[1]) / grid.RATE - 21.45
+    glitch = np.exp(-np.square(since / 0.02)) * np.sin(2 * np.pi * 35 * since)
+    samples[0] += 1000 * glitch / np.linalg.norm(glitch)
+    leads = coincidence.find_leads(bank, dataclasses.replace(data, samples=samples), 1.5)
+    assert leads.cell_log_odds[0, 14 * 8] > 20
+    assert leads.cell[leads.cell_log_odds[leads.detector, leads.cell] > 20].tolist() == [171]

@@ -24,6 +24,7 @@ NEAR = 2  # cells either side, within which only the loudest trigger leads
 RINGING = 20  # cells either side, over which the whitening filter spreads a loud transient
 RINGING_SHARE = 1 / 30  # of the transient's log odds, which that stays below
 LEAD_REACH = 0.01  # s beyond its cell in which a trigger's model is fitted
+CONFIRMED = (0.5, 4.0)  # the share of its log odds, less so many, that this fit must find again
 RESIDUAL_REACH = 0.25  # s beyond it in which a leftover counts
 # The cuts are the same for data and slides, so they leave the false-alarm rates true. Some 700 pairs a year pass.
 PAIR_CUT = 14.0  # the lead's log odds plus half the squared SNR in the other detector
@@ -71,6 +72,9 @@ def find_leads(bank: BurstBank, series: JointSeries, threshold: float) -> Leads:
     detector, cell = np.nonzero((log_odds >= np.maximum(floor, threshold)) & series.searched)
     snippets = series.snippets(detector, cell)
     fits = bank.fit(snippets, LEAD_REACH)
+    # A loud glitch at a block's end wraps round to its start, as a trigger of which the snippet shows nothing.
+    real = fits.top().log_odds > CONFIRMED[0] * log_odds[detector, cell] - CONFIRMED[1]
+    detector, cell, snippets, fits = detector[real], cell[real], snippets[real], fits.rows(real)
     waveforms = bank.waveforms(snippets, fits)
     residual = bank.fit(snippets - waveforms, RESIDUAL_REACH).top().log_odds
     return Leads(

@@ -30,6 +30,9 @@ LARGEST_CORRECTION = (3.0, 12.0)
 # It cannot bury a pair. Signals that only one detector sees are among its examples of noise, and where they are
 # many it would learn to distrust their shape.
 LARGEST_DEMOTION = 3.0
+# The loudest pair of 100 years is unlike all that it has met. So where it lifts a pair above both this and the
+# hand-made statistic, only half of that counts.
+WELL_TESTED = 22.0
 CHANCE_LIMIT = 15.0  # its output stays below this minus the log of `significance.chance`, whatever the shape
 JITTER = 0.2  # of each feature's spread; else it would learn single glitches, which fill many slides, by heart
 
@@ -152,4 +155,6 @@ def learned(network: Any, pairs: pd.DataFrame) -> np.ndarray:
         return np.empty(0)
     inputs = features(pairs)
     corrected = networks.predict(network, inputs, 2**14, sizes=1)[:, 0]
-    return np.logaddexp(corrected, inputs[:, 0] - LARGEST_DEMOTION, dtype=float)
+    hand = inputs[:, 0].astype(float)
+    statistic = np.logaddexp(corrected, hand - LARGEST_DEMOTION)
+    return statistic - np.maximum(statistic - np.maximum(hand, WELL_TESTED), 0) / 2
