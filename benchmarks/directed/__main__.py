@@ -8,7 +8,12 @@ from pathlib import Path
 
 from benchmarks.directed import studies
 
-STUDIES = {"casa": studies.cas_a, "scox1": studies.sco_x1, "wandering": studies.wandering, "noise": studies.false_alarms}
+STUDIES = {
+    "casa": studies.cas_a,
+    "scox1": studies.sco_x1,
+    "wandering": studies.wandering,
+    "noise": studies.false_alarms,
+}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", type=Path, required=True)
 parser.add_argument("--work", type=Path, required=True)

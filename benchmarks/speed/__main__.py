@@ -20,7 +20,7 @@ PARTS = {
     for part in (
         *(generation.signals, generation.noise, generation.lines, models.large_kernel, models.compact, weave.cascade),
         *(ray_rates.batches, ray_rates.training, ray_rates.studies, ray_rates.search, ray_rates.first_step),
-        *(searches.pulsar, searches.burst_scan, scaling.tenfold, interfaces.interfaces),
+        *(searches.pulsar, searches.reading, searches.burst_scan, scaling.tenfold, interfaces.interfaces),
     )
 } | searches.PEERS
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import scipy.fft
 
+import raysearch
 from benchmarks.search import START
 from benchmarks.speed import inputs, jobs, weave
 from benchmarks.speed.timing import Row, cpu_seconds, in_process
@@ -34,6 +35,16 @@ def pulsar() -> Iterator[Row]:
         place = {"Freq": star["freq"], "Alpha": star["alpha"], "Delta": star["delta"], "refTime": START}
         lal = weave.run("lalpulsar_ComputeFstatistic_v2", DataFiles=pattern, outputLoudest=os.devnull, **place)
         yield Row(f"A known pulsar in {days} days", *cpu_seconds(ours, rounds=1), "LAL's `ComputeFstatistic_v2`", lal)
+
+
+def reading() -> Iterator[Row]:
+    """Checking, reading and whitening a year of files 1 Hz wide, within the default search of a twentieth of that."""
+    place = {"out": tempfile.mkdtemp(dir="."), "engine": "local", "tracking": False}
+    facts = raysearch.search_sfts(inputs.sfts(360), band=(50, 50.05), **place).summary
+    whole = sum(value for key, value in facts.items() if key.endswith("_seconds"))
+    yield Row(
+        "Reading 360 days of SFTs", facts["checking_seconds"] + facts["reading_seconds"], "the whole search", whole
+    )
 
 
 def burst_scan() -> Iterator[Row]:

@@ -107,7 +107,7 @@ def describe(case: Case) -> str:
     return (
         f"The files give {train} of noise for training, {validation} for validation and {test} for the test. They are "
         f"too few alone, so {1 - real_share(case, 'train'):.0%} of the training examples have simulated lines, from "
-        f"{simulation}. So has whatever noise a threshold needs beyond those {test}."
+        f"{simulation}. The noise that a threshold needs beyond those {test} is simulated too."
     )
 
 
