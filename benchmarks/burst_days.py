@@ -1,10 +1,11 @@
 """Speed, sensitivity and false-alarm rates of `raysearch burst scan` on days of strain with real glitches.
 
-    RAYSEARCH_TEST_DATA=FOLDER python -m benchmarks.burst_days SCRATCH [speed] [sensitivity] [rates] [days]
+    RAYSEARCH_TEST_DATA=FOLDER python -m benchmarks.burst_days SCRATCH [speed] [sensitivity] [rates] [days] [centuries]
 
 It writes 50 hours of strain (6 GB) to SCRATCH, with the glitches that are kept for the test. `speed` scans the first
 25 hours with the default settings, `sensitivity` the next 25 with more injections, and `days` all of it. `rates`
-applies the first scan's networks and stated rates to the second's time slides.
+applies the first scan's networks and stated rates to the second's time slides. `centuries` repeats the second with
+all the slides that it allows, so that the threshold for one in 100 years does not rest on one pair.
 """
 
 import argparse
@@ -80,7 +81,7 @@ def rates(stating: Path, independent: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scratch", type=lambda text: Path(text).absolute())
-    parser.add_argument("parts", nargs="*", default=["speed", "sensitivity", "rates", "days"])
+    parser.add_argument("parts", nargs="*", default=["speed", "sensitivity", "rates", "days", "centuries"])
     arguments = parser.parse_args()
     scratch = arguments.scratch
     if not (scratch / "H1").exists():
@@ -91,6 +92,10 @@ def main() -> None:
     if "sensitivity" in arguments.parts:
         scan(files[2 * FILES_A_DAY : 4 * FILES_A_DAY], scratch / "sensitivity", "--set", "injections=4000")
         sensitivity(scratch / "sensitivity")
+    if "centuries" in arguments.parts:
+        options = "--set", "injections=4000", "background_years=500"
+        scan(files[2 * FILES_A_DAY : 4 * FILES_A_DAY], scratch / "centuries", *options)
+        sensitivity(scratch / "centuries")
     if "rates" in arguments.parts:
         rates(scratch / "speed", scratch / "sensitivity")
     if "days" in arguments.parts:
