@@ -79,9 +79,11 @@ def text_table(columns: Mapping[str, Sequence[Any]]) -> str:
 
 def figure(width: float = 6.4, height: float = 4, rows: int = 1, columns: int = 1, **options: Any) -> tuple[Any, Any]:
     """A figure and its axes, in inches, without pyplot's global state."""
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
     made = Figure((width, height), layout="constrained")
+    options.setdefault("subplot_kw", {"axes_class": Axes})  # GWpy's would replace it, and draw legends as bars
     axes = made.subplots(rows, columns, **options)
     for each in made.axes:
         each.grid(alpha=0.25)
