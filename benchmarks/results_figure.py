@@ -13,10 +13,11 @@ P_DET = "p_det (%) at 1 % false\nalarms per 50 mHz"
 
 def benchmark() -> None:
     names = list(PUBLISHED)
+    presets = [row for row in table("learning", "Examples") if row["With `--set`"] == "nothing"]
     models = {
         "cascade": {row["Case"]: row["Cascade %"] for row in table("benchmark", "Cascade %")},
         "compact network": {row["Case"].strip("`"): row["p_det %"] for row in table("benchmark", "CPU-s")},
-        "large-kernel network": {row["Case"].strip("`"): row["p_det %"] for row in table("learning", "Examples")},
+        "large-kernel network": {row["Case"].strip("`"): row["p_det %"] for row in presets},
     }
     figure, axes = report.figure(8, 3.6)
     axes.axhline(100 * WEAVE_P_DET, color="grey", linestyle="--", label="Weave (matched filter)")
