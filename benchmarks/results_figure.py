@@ -41,6 +41,8 @@ def learning() -> None:
     axes.plot(examples, value, "o-", label="the power form, a training each")
     axes.vlines(examples, low, high)
     axes.set(xscale="log", xlabel="Examples seen", ylabel=P_DET)
+    axes.set_xticks(examples, [row["Examples"] for row in rows])
+    axes.minorticks_off()
     axes.legend(loc="lower right")
     (DOCS / "images/learning.png").write_bytes(report.png(figure, 110))
 
