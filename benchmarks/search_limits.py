@@ -138,7 +138,7 @@ def run(name: str, trial: Trial, data: Path, work: Path) -> None:
     case = case_of(facts)
     h0, ends = stated[trial.limit][0], [stated[f"{trial.limit}_{end}"][0] for end in ("low", "high")]
 
-    rng, together = streams.generator(0, "limits", *name.encode()), max(1, round((high - low) / SPACING))
+    rng, together = streams.generator(1, "limits", *name.encode()), max(1, round((high - low) / SPACING))
     recovered, errors, ratios = [], [], []
     for _ in range(math.ceil(trial.signals / together)):
         freq = low + (high - low) * (np.arange(together) + rng.uniform(size=together)) / together

@@ -13,6 +13,7 @@ ERROR_SIGMAS = 3.0
 ERROR_TWO_F = 100.0  # a louder candidate's error is taken to be no smaller, since the search's grids then set it
 ERROR_SAMPLES = 192  # times at which a stretch's metric is sampled: several in each turn of the Earth
 UNKNOWN_SKY = 16 * 3600  # s; in a shorter span, distant parts of the sky often fit as well as the best
+MIRROR_TWO_F = 16.0  # a mirror image that loses less of 2F may be the source itself
 POOR_FREQUENCY = 0.5  # of the largest Doppler shift
 
 
@@ -44,11 +45,24 @@ def with_frequency_errors(found: Candidates, case: Case, epoch: float) -> Candid
     sky_variance = 0 if case.sky else (flat[:, 3, 3] + flat[:, 4, 4]) / 3
     curved = covariance(np.zeros(count) + ERROR_SIGMAS * sky_variance / 2)
     error = ERROR_SIGMAS * spin_spread[0, 0] * np.sqrt(curved[:, 0, 0])
+    if case.sky is None:
+        error = error + _to_mirror_image(curvature, spin_spread, found.freq * sky_axes[:, 2, 2])
     if case.sky is None and case.span < UNKNOWN_SKY:
         velocity = geometry.sample(case.observation, np.array([case.span / 2])).velocity[0, 0]
         error = np.maximum(error, found.freq * (np.linalg.norm(velocity) + np.abs(sky_axes[..., 2] @ velocity)))
     poor = (error > POOR_FREQUENCY * MAX_DOPPLER * found.freq) & (case.sky is None)
     return found.replace(freq_error=error).cautioned(poor, Caution.POOR_FREQUENCY)
+
+
+def _to_mirror_image(curvature: np.ndarray, spin_spread: np.ndarray, height: np.ndarray) -> np.ndarray:
+    """[n] Hz to the source across the equator, if its phase fits as well; else 0. `height` is freq times sin(delta).
+
+    The Earth's rotation cannot tell the two apart. Near an equinox its orbit cannot either, for several days.
+    """
+    pull = 2 * height[:, None] * curvature[:, :3, 5] @ spin_spread
+    spins = np.matvec(np.linalg.inv(np.eye(3) + spin_spread @ curvature[:, :3, :3] @ spin_spread), pull)
+    lost = 4 * height**2 * curvature[:, 5, 5] - np.vecdot(pull, spins)
+    return np.abs(spins[:, 0]) * spin_spread[0, 0] * (lost < MIRROR_TWO_F)
 
 
 def _phase_metric(case: Case, epoch: float) -> np.ndarray:

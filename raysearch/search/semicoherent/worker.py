@@ -236,19 +236,24 @@ class RegionWorker:
             labels = crowds.labels(bank, sifted.climbers)
             top = rungs.climb(data, sifted.climbers, labels, design.least_finalists, shard.cuts).points
             top = top[np.abs((top - point)[:, :searched] @ bank.best_frequency) < crowds.CROWD_BINS * design.bin]
-            is_matched = False
+            matches: list[PeakTable] = []
             for found, _ in rungs.each_summit(data, top, region.option.threshold) if len(top) else ():
                 rows = self._as_peaks(found, region, np.zeros(len(found.two_f), int), 1.0)
-                matching = peaks.caught(design, data.gain, found.params, point, response) > limits.MATCH
-                counts = rows.passed & rows.may_lie_in(self.job.band) & (rows.statistic > shard.batch.band.loudest)
-                if np.any(matching & counts):
-                    return len(STAGES)
-                is_matched |= bool(matching.any())
-        if is_matched:
-            return STAGES.index("loudest")
+                matches.append(rows[peaks.caught(design, data.gain, found.params, point, response) > limits.MATCH])
+                # A further climb can move only a broad peak out of the band.
+                if not design.broad_peaks and self._is_recovery(matches, shard):
+                    break
+        if any(map(len, matches)):
+            return len(STAGES) if self._is_recovery(matches, shard) else STAGES.index("loudest")
         errors = [points[:, :searched] - point[:searched] for points in (sifted.climbers, sifted.survivors)]
         near = [np.any(np.vecdot(each @ bank.segments.metrics.sum(0), each) < NEAR) for each in errors]
         return STAGES.index("ladder" if near[0] else "neighbours" if near[1] else "sums")
+
+    def _is_recovery(self, matches: Sequence[PeakTable], shard: RegionInjections) -> bool:
+        """The search keeps only the loudest peak of a signal, so that one must count, whatever the others do."""
+        rows = PeakTable.joined(matches)
+        best = rows[rows.passed].loudest_first()[:1]
+        return bool(np.any(best.may_lie_in(self.job.band) & (best.statistic > shard.batch.band.loudest)))
 
     def tables(self, design: CellDesign) -> tuple[CellBank, Ladder]:
         if design is not self._design:
