@@ -18,6 +18,7 @@ from raysearch.cw.case import Case
 from raysearch.cw.source import Params
 from raysearch.formats.folder import Table
 from raysearch.search import astrophysics, recovery
+from raysearch.search.candidates import Candidates
 from raysearch.search.settings import SearchSettings
 
 PRECISION = 0.15  # injections are added until both ends of each interval are so near to the limit
@@ -83,6 +84,12 @@ class Outcome(NamedTuple):
     rho: np.ndarray
     recovered: np.ndarray  # bool
     populations: dict[str, np.ndarray]  # from the function of that name
+
+
+def is_recovery(matches: Candidates, band: tuple[float, float], loudest: float) -> bool:
+    """A search keeps only the loudest of the peaks that match a signal, so that one must count."""
+    best = matches[matches.passed].loudest_first()[:1]
+    return bool(np.any(best.may_lie_in(band) & (best.statistic > loudest)))
 
 
 def populations(band: Band, weighted: Case) -> dict[str, np.ndarray]:

@@ -57,7 +57,7 @@ def with_frequency_errors(found: Candidates, case: Case, epoch: float) -> Candid
 def _to_mirror_image(curvature: np.ndarray, spin_spread: np.ndarray, height: np.ndarray) -> np.ndarray:
     """[n] Hz to the source across the equator, if its phase fits as well; else 0. `height` is freq times sin(delta).
 
-    The Earth's rotation cannot tell the two apart. Near an equinox its orbit cannot either, for several days.
+    The Earth's rotation cannot tell the two apart, nor for days round an equinox can its orbit. A second site may.
     """
     pull = 2 * height[:, None] * curvature[:, :3, 5] @ spin_spread
     spins = np.matvec(np.linalg.inv(np.eye(3) + spin_spread @ curvature[:, :3, :3] @ spin_spread), pull)

@@ -5,10 +5,10 @@ import pytest
 from scipy import optimize, stats
 
 from raysearch import get_case, streams
-from raysearch.cw import noise, prior, signals
+from raysearch.cw import noise, prior, signals, tracks
 from raysearch.formats.folder import Folder
 from raysearch.models.cascade.settings import CascadeSettings
-from raysearch.search import recovery, refinement, vetoes
+from raysearch.search import limits, recovery, refinement, vetoes
 from raysearch.search.candidates import Candidates, Veto
 from raysearch.search.records import as_record, part_of
 from raysearch.search.windows import clustering
@@ -37,6 +37,29 @@ def test_a_shard_keeps_its_peaks_and_its_facts(count, tmp_path):
 def test_a_stretch_without_peaks_gives_an_empty_table():
     found = vetoes.screened(clustering.cluster(peaks(0), CASE.span), CASE.freq, None)
     assert len(found) == 0
+
+
+@pytest.mark.parametrize(
+    ("start", "is_reached"), [(1237068018, True), (1245110418, False)], ids=["equinox", "solstice"]
+)
+def test_a_frequency_error_reaches_the_mirror_image_only_where_that_fits(start, is_reached):
+    case = CASE.replace(start=start, freq=(50, 51), detectors=("H1",))
+    star = {"freq": 50.0, "f1dot": -5e-11, "f2dot": 0.0, "alpha": 1.0, "delta": 0.7, "two_f": 100.0}
+    star |= {"statistic": 100.0, "two_f_H1": 100.0}
+    both = {key: np.array([value, -value if key == "delta" else value]) for key, value in star.items()}
+    error = refinement.with_frequency_errors(Candidates.of_model(both, case, start), case, start).freq_error[0]
+    seen = tracks.detector_frequency(case.observation, both, np.linspace(0, case.span, 50))
+    if is_reached:
+        assert 2e-3 < abs(np.mean(seen[0] - seen[1])) < error < 4e-3
+    else:
+        assert error < 1e-3
+
+
+@pytest.mark.parametrize(("statistic", "counts"), [([60, 50], True), ([50, 60], False), ([35, 30], False)])
+def test_an_injection_is_recovered_only_by_its_loudest_peak(statistic, counts):
+    """The second of its two peaks lies outside the band."""
+    found = peaks(2).replace(freq=np.array([20.0, 20.002]), statistic=np.array(statistic))
+    assert limits.is_recovery(found, (19.9999, 20.0001), loudest=40) == counts
 
 
 def test_the_interval_of_a_limit_covers_the_truth():

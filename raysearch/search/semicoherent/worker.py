@@ -228,7 +228,7 @@ class RegionWorker:
         response = data.response(signal | {"h0": 1.0})
         response *= signal["rho"] / math.sqrt(2) / max(float(np.linalg.norm(response)), 1e-30) * math.sqrt(spectra.KEPT)
         response *= self._read(shard.region).clean.gain_at(np.arange(len(response)), design.timeline.slope @ point)
-        freq = bank.seen_at(signal, cell)
+        freq, to_beat = bank.seen_at(signal, cell), (self.job.band, shard.batch.band.loudest)
         if region.injected_share == 1:
             freq = region.place(region.tile_at(cell, freq))[1]
         with data.with_signal(point, response):
@@ -241,19 +241,14 @@ class RegionWorker:
                 rows = self._as_peaks(found, region, np.zeros(len(found.two_f), int), 1.0)
                 matches.append(rows[peaks.caught(design, data.gain, found.params, point, response) > limits.MATCH])
                 # A further climb can move only a broad peak out of the band.
-                if not design.broad_peaks and self._is_recovery(matches, shard):
+                if not design.broad_peaks and limits.is_recovery(PeakTable.joined(matches), *to_beat):
                     break
         if any(map(len, matches)):
-            return len(STAGES) if self._is_recovery(matches, shard) else STAGES.index("loudest")
+            is_recovered = limits.is_recovery(PeakTable.joined(matches), *to_beat)
+            return len(STAGES) if is_recovered else STAGES.index("loudest")
         errors = [points[:, :searched] - point[:searched] for points in (sifted.climbers, sifted.survivors)]
         near = [np.any(np.vecdot(each @ bank.segments.metrics.sum(0), each) < NEAR) for each in errors]
         return STAGES.index("ladder" if near[0] else "neighbours" if near[1] else "sums")
-
-    def _is_recovery(self, matches: Sequence[PeakTable], shard: RegionInjections) -> bool:
-        """The search keeps only the loudest peak of a signal, so that one must count, whatever the others do."""
-        rows = PeakTable.joined(matches)
-        best = rows[rows.passed].loudest_first()[:1]
-        return bool(np.any(best.may_lie_in(self.job.band) & (best.statistic > shard.batch.band.loudest)))
 
     def tables(self, design: CellDesign) -> tuple[CellBank, Ladder]:
         if design is not self._design:
