@@ -116,6 +116,15 @@ def matching_row(case: Case, signal: dict[str, float], found: Table) -> int | No
     return int(same[0]) if len(same) else None
 
 
+def is_caught(noiseless: str, case: Case, signal: dict[str, float], loud: Table) -> bool:
+    """Whether one of the `loud` candidates matches as a limit defines it, by LAL's 2F in files without noise."""
+    near = np.abs(loud["freq"] - signal["freq"]) < SPACING / 2
+    both = {key: np.append(signal[key], loud[key][near]) for key in source.phase_parameters(signal)}
+    both["track_low"], both["track_high"] = tracks.extent(case.observation, both)
+    whole, *caught = lals_two_f(noiseless, both, case.start, SQRT_SN)
+    return max(caught, default=0) > limits.MATCH * whole
+
+
 def run(name: str, trial: Trial, data: Path, work: Path) -> None:
     began, (low, high), folder = time.process_time(), trial.band, work / "sfts"
     for detector in DETECTORS:
@@ -127,9 +136,9 @@ def run(name: str, trial: Trial, data: Path, work: Path) -> None:
     options |= {"sqrtSX": f"{SQRT_SN},{SQRT_SN}", "randSeed": 7, "fmin": round(low - 0.15, 2)}
     options["Band"] = round(high - low + 0.3, 2)
 
-    def write(*signals: dict[str, float]) -> None:
+    def write(*signals: dict[str, float], **changes: str) -> None:
         shutil.rmtree(folder, ignore_errors=True)
-        make_fake_data(folder, *signals, **options)
+        make_fake_data(folder, *signals, **options | changes)
 
     write()
     pattern = f"{folder}/*.sft"
@@ -139,26 +148,30 @@ def run(name: str, trial: Trial, data: Path, work: Path) -> None:
     h0, ends = stated[trial.limit][0], [stated[f"{trial.limit}_{end}"][0] for end in ("low", "high")]
 
     rng, together = streams.generator(1, "limits", *name.encode()), max(1, round((high - low) / SPACING))
-    recovered, errors, ratios = [], [], []
+    recovered, on_track, errors, ratios = [], [], [], []
     for _ in range(math.ceil(trial.signals / together)):
         freq = low + (high - low) * (np.arange(together) + rng.uniform(size=together)) / together
         drawn = prior.draw_sources(case, rng, together, freq=freq, **limits.POLARISATIONS[trial.limit])
         signals = [{key: own[n] for key, own in drawn.items() if key != "depth"} | {"h0": h0} for n in range(together)]
-        write(*(source.moved(each, START - case.start) for each in signals))
+        write(*(at_start := [source.moved(each, START - case.start) for each in signals]))
         _, found, _ = search(work, **settings, injections=0, keep=10_000)
         for signal in signals:
             row = matching_row(case, signal, found)
-            recovered.append(row is not None and found["statistic"][row] > stated["loudest"][0])
-            errors += [abs(found["freq"][row] - signal["freq"]) / found["freq_error"][row]] if recovered[-1] else []
+            on_track.append(row is not None and found["statistic"][row] > stated["loudest"][0])
+            errors += [abs(found["freq"][row] - signal["freq"]) / found["freq_error"][row]] if on_track[-1] else []
         if (significant := found["p_value"] < SIGNIFICANT).any():
             loud = {key: column[significant] for key, column in found.items()}
             ratios.append([lals_two_f(pattern, loud, case.start, noise) / loud[key] for key, noise in CHECKS.items()])
+        write(*at_start, sqrtSX="0,0")
+        louder = {key: column[found["statistic"] > stated["loudest"][0]] for key, column in found.items()}
+        recovered += [is_caught(pattern, case, signal, louder) for signal in signals]
 
     rate = stats.binomtest(sum(recovered), len(recovered)).proportion_ci()
     print(
         f"{name}: {trial.limit} {h0:.3g} ({ends[0] / h0 - 1:+.1%}, {ends[1] / h0 - 1:+.1%}) at "
         f"{facts['confidence']:.0%} from {stated['injections'][0]} injections; recovered {sum(recovered)} of "
-        f"{len(recovered)} ({rate.low:.1%} to {rate.high:.1%}); {np.mean(np.less(errors, 1)):.1%} within freq_error"
+        f"{len(recovered)} ({rate.low:.1%} to {rate.high:.1%}); {sum(on_track)} on the signal's track, "
+        f"{np.mean(np.less(errors, 1)):.1%} of them within freq_error"
     )
     for key, ratio in zip(CHECKS, np.concatenate(ratios, 1) if ratios else (), strict=False):
         print(
