@@ -143,6 +143,7 @@ class CellSearch:
             track, index, total = kernels.peaks(self._rows, bank.tree, cell.tracks, self.length, cut, keep).T
             if total.max(initial=0) < full and (len(total) or self._leaves.max() < 127):
                 break
+            cut = 1  # coarser levels can leave a loud signal below the first cut; this one rises by itself
         found = bank.tracks[track]
         found[:, 0] += (index - self.length // 2) * design.bin
         return found, cell.antenna.sum(0) / coarser
