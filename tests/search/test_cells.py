@@ -158,6 +158,18 @@ def test_a_cell_and_the_ladder_end_in_the_exact_two_f(options):
         np.testing.assert_allclose(fitted, exact.best_amplitudes(), atol=0.08 * h0)
 
 
+def test_no_loudness_lets_a_signal_fall_through_the_coarser_sums():
+    design = design_for(
+        360, grid=Grid((1,), 4), prior={"f1dot": (-1e-10, 0)}, blocks=5, subdivisions=2, survivors=1e-6, tile=512
+    )
+    (signal, cell), spectra = signal_in(design, 0, 1.0), spectra_of(noise(design), design)
+    search, point = CellSearch(CellBank(design), spectra), design.timeline.basis.coordinates(signal)[0]
+    response, freq = spectra.response(signal), search.bank.seen_at(signal, cell)
+    for rho in np.geomspace(50, 400, 40):
+        with spectra.with_signal(point, response * rho / math.sqrt(2) / np.linalg.norm(response)):
+            assert len(search.search(cell, freq).survivors), rho
+
+
 def test_an_injection_into_the_spectra_is_the_signals_own_transform():
     design = design_for(5)
     signal, silence = signal_in(design, 0, 1.0)[0], noise(design)
