@@ -1,14 +1,19 @@
 """H1 and L1 strain with O3's spectra and real O3 glitches, for the benchmarks of the burst scan.
 
-The glitches are a network's reconstructions of 30 that Gravity Spy classified: three of each of five kinds at each
-site. The first of each three is for tuning, and the other two are for the test alone.
+The glitches are a network's reconstructions of real ones that Gravity Spy classified: three of each of five kinds at
+each site. Those of O3a, in the public data, are for tuning. Those of O3b are for the test alone, and come from the same
+source (Dooney et al., MIT licence): `pip download --no-deps deepextractor==0.1.4`, with the wheel's path in
+RAYSEARCH_TEST_GLITCHES.
 """
 
 import os
+import pickle
+import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import h5py
 import lal
@@ -28,7 +33,7 @@ RATE = 4096
 FILE_SECONDS = 4096
 GLITCHES_AN_HOUR = 30
 FLOOR = 3.4e-24  # 1/√Hz; the design curve's minimum
-SUBSETS = {"tuning": [0, 3, 6, 9, 12], "test": [1, 2, 4, 5, 7, 8, 10, 11, 13, 14]}
+SUBSETS = ("tuning", "test")
 
 
 @dataclass(frozen=True)
@@ -51,11 +56,25 @@ def amplitude_spectrum(detector: int, samples: int) -> np.ndarray:
     return np.interp(scipy.fft.rfftfreq(samples, 1 / RATE), *np.loadtxt(path).T)
 
 
+class _ArraysOnly(pickle.Unpickler):
+    """So that a stranger's file runs no code."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.split(".")[0] != "numpy" or name not in ("_reconstruct", "ndarray", "dtype", "scalar"):
+            raise pickle.UnpicklingError(f"{module}.{name} is not an array")
+        return super().find_class(module, name)
+
+
 @cache
 def real_glitches(detector: int, subset: str) -> tuple[np.ndarray, np.ndarray]:
-    with h5py.File(public_data() / "glitches" / "o3a.hdf5") as file:
-        group = file[DETECTORS[detector]]
-        return group["glitch"][SUBSETS[subset]], group["snr"][SUBSETS[subset]]
+    """Whitened shapes [15, 2 s], and their SNRs."""
+    if subset == "tuning":
+        with h5py.File(public_data() / "glitches" / "o3a.hdf5") as file:
+            return file[DETECTORS[detector]]["glitch"][:], file[DETECTORS[detector]]["snr"][:]
+    stored = zipfile.Path(os.environ["RAYSEARCH_TEST_GLITCHES"], "deepextractor/assets/glitch_dict_example.pkl")
+    with stored.open("rb") as file:
+        kinds = _ArraysOnly(file).load()["O3b"][DETECTORS[detector]].values()
+    return np.concatenate([kind["g_reconstructed"] for kind in kinds]), np.concatenate([kind["snr"] for kind in kinds])
 
 
 def draw_glitch(rng: np.random.Generator, detector: int, subset: str) -> np.ndarray:

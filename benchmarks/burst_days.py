@@ -1,11 +1,10 @@
 """Speed, sensitivity and false-alarm rates of `raysearch burst scan` on days of strain with real glitches.
 
-    RAYSEARCH_TEST_DATA=FOLDER python -m benchmarks.burst_days SCRATCH [speed] [sensitivity] [rates] [days] [centuries]
+    python -m benchmarks.burst_days SCRATCH [speed] [sensitivity] [rates] [days] [--glitches tuning]
 
-It writes 50 hours of strain (6 GB) to SCRATCH, with the glitches that are kept for the test. `speed` scans the first
-25 hours with the default settings, `sensitivity` the next 25 with more injections, and `days` all of it. `rates`
-applies the first scan's networks and stated rates to the second's time slides. `centuries` repeats the second with
-all the slides that it allows, so that the threshold for one in 100 years does not rest on one pair.
+It writes 50 hours of strain (6 GB) to SCRATCH; `burst_data` says which files that takes. `speed` scans the first 25
+hours with 100 years of slides, `sensitivity` the next 25 with the default slides and more injections, and `days` all of
+it with the default settings. `rates` applies the first scan's networks and stated rates to the second's time slides.
 """
 
 import argparse
@@ -30,7 +29,7 @@ from raysearch.models import networks
 
 FILES_A_DAY = 22
 DAYS = 2
-SEED = 60
+SEEDS = {"tuning": 35, "test": 80}
 
 
 def scan(files: list[Path], out: Path, *options: str) -> None:
@@ -81,21 +80,18 @@ def rates(stating: Path, independent: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scratch", type=lambda text: Path(text).absolute())
-    parser.add_argument("parts", nargs="*", default=["speed", "sensitivity", "rates", "days", "centuries"])
+    parser.add_argument("parts", nargs="*", default=["speed", "sensitivity", "rates", "days"])
+    parser.add_argument("--glitches", choices=burst_data.SUBSETS, default="test")
     arguments = parser.parse_args()
-    scratch = arguments.scratch
+    scratch, subset = arguments.scratch, arguments.glitches
     if not (scratch / "H1").exists():
-        burst_data.simulate(scratch, DAYS * FILES_A_DAY * burst_data.FILE_SECONDS, "test", SEED)
+        burst_data.simulate(scratch, DAYS * FILES_A_DAY * burst_data.FILE_SECONDS, subset, SEEDS[subset])
     files = sorted(scratch.glob("?1/*.hdf5"), key=lambda path: path.name.split("-")[2])
     if "speed" in arguments.parts:
-        scan(files[: 2 * FILES_A_DAY], scratch / "speed")
+        scan(files[: 2 * FILES_A_DAY], scratch / "speed", "--set", "background_years=100")
     if "sensitivity" in arguments.parts:
         scan(files[2 * FILES_A_DAY : 4 * FILES_A_DAY], scratch / "sensitivity", "--set", "injections=4000")
         sensitivity(scratch / "sensitivity")
-    if "centuries" in arguments.parts:
-        options = "--set", "injections=4000", "background_years=500"
-        scan(files[2 * FILES_A_DAY : 4 * FILES_A_DAY], scratch / "centuries", *options)
-        sensitivity(scratch / "centuries")
     if "rates" in arguments.parts:
         rates(scratch / "speed", scratch / "sensitivity")
     if "days" in arguments.parts:

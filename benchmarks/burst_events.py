@@ -1,6 +1,6 @@
 """Bursts that lie in the strain files: against glitches that coincide, as mergers, and on the sky.
 
-    RAYSEARCH_TEST_DATA=FOLDER python -m benchmarks.burst_events coincident|sky [--glitches tuning]
+    python -m benchmarks.burst_events coincident|sky [--glitches tuning]
 
 `coincident` scans 4 hours with 60 pairs of real glitches within 5 ms, 100 sine-Gaussians of network SNR 10, and 40
 mergers of SNR 12 to 30. `sky` counts how often the 90 % region holds the source.
@@ -25,7 +25,7 @@ from raysearch.burst.scan.plan import make_plan
 from raysearch.burst.scan.settings import ScanSettings
 from raysearch.cw.constants import YEAR
 
-SEEDS = {"tuning": 10, "test": 62}
+SEEDS = {"tuning": 10, "test": 82}
 
 
 def share(passed: np.ndarray) -> str:
@@ -116,7 +116,7 @@ def coverage(scratch: Path, subset: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["coincident", "sky"])
-    parser.add_argument("--glitches", choices=list(SEEDS), default="test")
+    parser.add_argument("--glitches", choices=burst_data.SUBSETS, default="test")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         (coincident if arguments.part == "coincident" else coverage)(Path(scratch), arguments.glitches)

@@ -48,7 +48,7 @@ def reading() -> Iterator[Row]:
 
 
 def burst_scan() -> Iterator[Row]:
-    """With 100 years of time slides, and without the injections that measure it."""
+    """With all the time slides that it allows, and without the injections that measure it."""
     files = list(map(str, inputs.strain(1024)))
 
     def scan() -> None:

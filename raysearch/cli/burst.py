@@ -40,9 +40,9 @@ def register(commands: Any) -> None:
     parser.add_argument("--strain", metavar="PATH", help="files, folders or patterns of H1 and L1", **options.SEVERAL)
     parser.add_argument("--channel", help="where a file holds several of one detector", **options.SEVERAL)
     parser.add_argument("--vetoes", metavar="FILE", help="segment lists of times to leave out", **options.SEVERAL)
-    parser.add_argument("--slides", type=int, help="a number of time slides; by default enough for 100 years")
+    parser.add_argument("--slides", type=int, help="a number of time slides; by default enough for 500 years")
     settings = {
-        "background_years": "of time slides, if the data allow so many (100)",
+        "background_years": "of time slides, if the data allow so many (500)",
         "flags": "the quality flags that data must pass ([DATA, BURST_CAT1, BURST_CAT2])",
         "ranking": "learned, hand-made, or auto, which learns from 30 minutes of data or more",
         "injections": "of each family, to measure the search (100 to 400)",

@@ -265,20 +265,12 @@ class NetworkSettings(ModelSettings):
 
     crop: bool = Field(False, description="train on the fewest bins that hold a signal; needs a network for any width")
     weakest_of: int = Field(1, ge=1, le=16, description="each signal is the weakest of so many from the bank")
-    noise_weight: float = Field(1, ge=0.01, le=1000, description="of a false alarm in the loss, against a miss")
 
     def example_bins(self, case: Case) -> int:
         return crop_bins(case) if self.crop else case.bins
 
     def draw_signals(self, case: Case, bank: Bank, rng: np.random.Generator, count: int) -> Block:
         return bank.draw(rng, count, self.example_bins(case), self.weakest_of)
-
-    def loss(self) -> Any:
-        if self.noise_weight == 1:
-            return super().loss()
-        import keras
-
-        return keras.losses.BinaryFocalCrossentropy(True, 1 / (1 + self.noise_weight), gamma=0, from_logits=True)
 
 
 def crop_bins(case: Case, multiple: int = 2) -> int:

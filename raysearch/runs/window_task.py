@@ -16,7 +16,7 @@ from raysearch.studies import efficiency, injections, thresholds
 from raysearch.training.task import Batch, Fetch, Source, Task
 
 EXAMPLES_PER_BLOCK = 16
-CROPS_PER_BLOCK = 64  # among lines, whose drawing costs more for a block than for a few narrow examples
+CROPS_PER_BLOCK = 64  # a few narrow examples would cost less than the calls that draw them
 
 
 class WindowTask(Task):
@@ -84,7 +84,7 @@ class WindowSource:
         if split not in ("train", "validation"):
             return injections.block_size(self._scored)
         is_cropped = self.settings.model.example_bins(self.case) < self.case.bins
-        return CROPS_PER_BLOCK if self.case.noise and is_cropped else EXAMPLES_PER_BLOCK
+        return CROPS_PER_BLOCK if is_cropped else EXAMPLES_PER_BLOCK
 
     @functools.cached_property
     def _validation_bank(self) -> Any:

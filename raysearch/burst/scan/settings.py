@@ -15,7 +15,7 @@ class ScanSettings(Settings):
     channel: Paths = Field((), description="which channels to read, where a file holds several of one detector")
     vetoes: Paths = Field((), description="segment lists of times to leave out")
     flags: Paths = Field(BURST_FLAGS, description="GWOSC's quality flags that the data must pass")
-    background_years: float = Field(100, gt=0, le=10_000, description="of time slides, if the data allow so many")
+    background_years: float = Field(500, gt=0, le=10_000, description="of time slides, if the data allow so many")
     slides: int | None = Field(None, ge=1, le=1_000_000, description="a number of time slides, in place of the years")
     ranking: Literal["auto", "learned", "hand-made"] = Field("auto", description="auto learns from 30 minutes or more")
     injections: int | None = Field(

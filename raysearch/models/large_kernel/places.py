@@ -121,7 +121,7 @@ def place_logits(logits: Any) -> Any:
     return ops.logsumexp(logits, axis=-1) - math.log(logits.shape[-1])
 
 
-def loss(noise_weight: float, kind_weight: float) -> Callable[[Any, Any], Any]:
+def loss(kind_weight: float) -> Callable[[Any, Any], Any]:
     """The cross-entropies of a miss at the signal's place, of its kind, and of a false alarm at any place of noise."""
     from keras import ops
 
@@ -131,6 +131,6 @@ def loss(noise_weight: float, kind_weight: float) -> Callable[[Any, Any], Any]:
         miss = ops.sum(is_signal * ops.softplus(-places), axis=1)
         false_alarm = ops.softplus(ops.logsumexp(ops.where(ops.equal(at_places, NOISE), places, _LEFT_OUT), axis=1))
         wrong_kind = -ops.sum(shares * ops.log_softmax(ops.einsum("bp,bpk->bk", is_signal, logits)), axis=1)
-        return miss + noise_weight * false_alarm + kind_weight * wrong_kind
+        return miss + false_alarm + kind_weight * wrong_kind
 
     return place_loss

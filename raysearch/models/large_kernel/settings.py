@@ -58,7 +58,7 @@ class LargeKernelSettings(NetworkSettings):
         """The paper preset's network is four times as wide, and sees a hundred times the examples."""
         is_short, is_laptop = case.span <= SHORT_SPAN, preset == "laptop"
         width = (1 / 16 if is_short else 3 / 32) * (1 if is_laptop else 4)
-        model = {"form": "power", "width": width, "crop": True, "weakest_of": 2, "noise_weight": 3}
+        model = {"form": "power", "width": width, "crop": True, "weakest_of": 2}
         larger = max(1, case.segments * cls.model_validate(model).example_bins(case) / LAPTOP_CROP)
         batch = max(16, 64 // 2 ** int(math.log2(larger))) if is_laptop else 256
         examples = (64_000 if is_short else 204_800) * (1 / larger if is_laptop else 100)
@@ -153,7 +153,7 @@ class LargeKernelSettings(NetworkSettings):
         return self.kinds_of(case).targets(self.example_bins(case), params, self.signal_rows(case), count)
 
     def loss(self) -> Any:
-        return super().loss() if self.form == "paper" else places.loss(self.noise_weight, self.kind_weight)
+        return super().loss() if self.form == "paper" else places.loss(self.kind_weight)
 
     def build(self, case: Case) -> Any:
         from raysearch.models.large_kernel import network
