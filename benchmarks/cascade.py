@@ -1,4 +1,4 @@
-"""The cascade's sensitivity, cost and parameter errors on all 14 cases. About 90 CPU-minutes; resumable.
+"""The cascade's sensitivity, cost and parameter errors on all 14 cases. About 55 CPU-minutes; resumable.
 
 python -m benchmarks.cascade --work DIR [ROW ...]    # measure; each row goes into the results file
 python -m benchmarks.cascade_tables                  # rewrite the tables in the docs
@@ -13,14 +13,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from raysearch import streams
 from raysearch.cw import coordinates, geometry, noise, prior, series, signals
 from raysearch.cw.catalogue import PAPER_FALSE_ALARM, PUBLISHED, get_case
 from raysearch.formats.folder import Folder, Table, join_tables
 from raysearch.models.base import Detector
-from raysearch.models.cascade import estimates, stages
 from raysearch.models.cascade.detector import CascadeDetector
+from raysearch.models.cascade.matched_filter import plan_frequency
 from raysearch.parallel import LocalPool, Shards, stored_map
 from raysearch.runs.engine import LocalEngine
 from raysearch.runs.settings import resolve_run
@@ -30,7 +31,7 @@ from raysearch.threads import limit_threads
 from tests.lal_reference import lal_windows
 
 RESULTS = Path(__file__).parent / "results" / "cascade.json"
-SEED = 2024
+SEED = 2027
 SIGNALS_A_SHARD = 50
 WINDOWS_A_SHARD = 51  # half-overlapping, on 0.99 Hz of continuous noise
 PARAMETERS = ("freq", "f1dot", "f2dot", "alpha", "delta")
@@ -50,18 +51,16 @@ class Row:
 ROWS = {name: Row(name, 20) for name in PUBLISHED if not name.startswith("allsky")}
 ROWS |= {
     "g347-20": Row("g347-20", 120),  # enough noise to count false alarms, as a check on the tail fit
-    "allsky-20": Row("allsky-20", 20),
-    "allsky-100": Row("allsky-100", 8),
-    "allsky-200": Row("allsky-200", 6),
-    "allsky-500": Row("allsky-500", 4),
-    "allsky-1000": Row("allsky-1000", 6),
+    "allsky-20": Row("allsky-20", 120),
+    "allsky-100": Row("allsky-100", 30),
+    "allsky-200": Row("allsky-200", 20),
+    "allsky-500": Row("allsky-500", 16),
+    "allsky-1000": Row("allsky-1000", 16),
     "allsky-broadband": Row("allsky-broadband", len(BROADBAND_NOISE)),
-    "allsky-20 lal": Row("allsky-20", 20, lal=True),
+    "allsky-20 lal": Row("allsky-20", 120, lal=True),
     "g347-1000 lal": Row("g347-1000", 20, lal=True),
     "allsky-20 effort 0.05": Row("allsky-20", 10, effort=0.05),
-    "allsky-20 effort 0.25": Row("allsky-20", 10, effort=0.25),
     "allsky-20 effort 3": Row("allsky-20", 6, 500, effort=3),
-    "allsky-1000 effort 0.05": Row("allsky-1000", 6, 500, effort=0.05),
     "allsky-1000 effort 0.25": Row("allsky-1000", 6, 500, effort=0.25),
 }
 
@@ -76,24 +75,27 @@ def train(row: Row, folder: Folder) -> Detector:
     return settings.model.detector(settings.case, settings.model.load(folder))
 
 
-def search(detector: CascadeDetector, windows: Any, first_bins: np.ndarray) -> Table:
+def search(detector: CascadeDetector, windows: np.ndarray, first_bins: np.ndarray) -> Table:
     """The loudest signal of each window, and the CPU time that it took once its banks were built."""
-    rows = []
-    for window, first_bin in zip(windows, first_bins, strict=True):
-        detector.matched.plan((first_bin + detector.case.bins / 2) / detector.case.segment_duration)
+    case, rows = detector.case, []
+    plans = [plan_frequency(case, (first + case.bins / 2) / case.segment_duration) for first in first_bins]
+    for plan, own in pd.Series(plans).groupby(plans).indices.items():
+        detector.matched.stages(plan)
         started = time.process_time()
-        found = detector.finalists(window, int(first_bin))
-        best = {key: column[found["statistic"].argmax()] for key, column in found.items()}
-        rows.append(best | {"plain": found["two_f"].max(), "seconds": time.process_time() - started})
+        tables = detector.finalists(windows[own], first_bins[own])
+        seconds = (time.process_time() - started) / len(own)
+        for found in tables:
+            best = {key: column[found["statistic"].argmax()] for key, column in found.items()}
+            rows.append(best | {"plain": found["two_f"].max(), "seconds": seconds})
     return {key: np.array([row[key] for row in rows]) for key in rows[0]}
 
 
 def ideal_two_f(detector: CascadeDetector, window: np.ndarray, params: Table) -> float:
     """What a search that loses nothing finds: the peak of 2F next to the true parameters."""
-    case, heterodyne = detector.case, params["first_bin"][0] / detector.case.segment_duration
+    case, heterodyne = detector.case, params["first_bin"] / detector.case.segment_duration
     point = coordinates.from_physical(case.observation, params, heterodyne).astype(np.float32)
-    plan = detector.matched.plan(heterodyne + case.band / 2)
-    return estimates.estimate(series.to_series(window), point, plan, heterodyne, stages.backend("numba")).two_f[0]
+    stages = detector.matched.stages(heterodyne[0] + case.band / 2)
+    return stages.estimated(series.to_series(window[None]), point[None], heterodyne)[0]["two_f"][0]
 
 
 def noise_shard(detector: CascadeDetector, index: int) -> Table:
@@ -104,7 +106,7 @@ def noise_shard(detector: CascadeDetector, index: int) -> Table:
         first_bins = round(BROADBAND_NOISE[index] * case.segment_duration) + starts
     else:  # noise is the same at any frequency, so every window is searched as if it lay in the case's band
         first_bins = np.full(len(starts), round(case.freq[0] * case.segment_duration))
-    return search(detector, (band[:, start : start + case.bins] for start in starts), first_bins)
+    return search(detector, np.stack([band[:, start : start + case.bins] for start in starts]), first_bins)
 
 
 def signal_shard(row: Row, detector: CascadeDetector, index: int) -> Table:
@@ -149,7 +151,7 @@ def noise_checks(row: Row, scores: np.ndarray, level: thresholds.Threshold) -> d
             "in_top_tenth": (by_shard > loose).sum(1).tolist(),
         }
     if level.method == "counting":
-        return {"fits_to_6_shards": [threshold(part, row).value for part in np.split(by_shard, len(by_shard) // 6)]}
+        return {"fits_to_20_shards": [threshold(part, row).value for part in np.split(by_shard, len(by_shard) // 20)]}
     return level.check
 
 
@@ -171,7 +173,7 @@ def measure(name: str, work: Folder) -> dict[str, Any]:
         "method": level.method,
         "noise_windows": len(quiet["statistic"]),
         "noise_checks": noise_checks(row, quiet["statistic"], level),
-        "cpu_ms": 1e3 * float(found["seconds"][1:].mean()),  # the first call loads the kernels
+        "cpu_ms": 1e3 * float(found["seconds"][SIGNALS_A_SHARD:].mean()),  # the first call loads the kernels
         **folder.read_json("training.json"),
         "errors": errors(row, {key: column[detected] for key, column in found.items()}),
     }

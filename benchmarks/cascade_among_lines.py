@@ -69,7 +69,7 @@ def rules(peaks: Table, on_lines: Any, on_gaussian: Any) -> Iterator[tuple[str, 
     """Each rule's name, its tuning, and its statistic of the peaks."""
     inputs = np.column_stack([values for key, values in peaks.items() if key.startswith("input_")])
     yield "Trained on lines", "", line_ranking.statistic(np.asarray(on_lines.network(inputs))[:, 0])
-    yield "Trained on Gaussian noise", "", on_gaussian.ranked_by_sky(peaks, int(peaks["first_bin"][0]))
+    yield "Trained on Gaussian noise", "", on_gaussian.ranked_by_sky(peaks, peaks["first_bin"])
     yield "Hand-made vetoes", "as in a search", peaks["two_f"] * peaks["passed"]
     yield "Hand-made vetoes", "and none that is line-like", peaks["two_f"] * (peaks["passed"] & ~peaks["line_like"])
     for transition, odds in itertools.product(TRANSITIONS, LINE_ODDS):

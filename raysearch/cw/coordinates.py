@@ -50,23 +50,35 @@ def basis(observation: Observation, times: np.ndarray) -> np.ndarray:
     return np.concatenate([np.broadcast_to(x ** np.arange(1, 4), curved.shape), curved], -1)
 
 
+class SpinMaps:
+    """Between spins [n, (freq, f1dot, f2dot)] and points, for sources in or near each `direction` [n, 3]."""
+
+    def __init__(self, observation: Observation, direction: np.ndarray, heterodyne: np.ndarray | float) -> None:
+        self._to_cubic, self._to_middle = _linear_maps(observation, direction)
+        self._mixed_down = heterodyne * observation.span / 2
+
+    def points(self, spins: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        cubic = np.einsum("nij,nj->ni", self._to_cubic, spins)
+        cubic[:, 0] -= self._mixed_down
+        return np.column_stack([cubic, (self._to_middle * spins).sum(-1, keepdims=True) * direction])
+
+    def spins(self, points: np.ndarray) -> np.ndarray:
+        cubic = points[:, :3].astype(float)
+        cubic[:, 0] += self._mixed_down
+        return np.linalg.solve(self._to_cubic, cubic[..., None])[..., 0]
+
+
 def from_physical(observation: Observation, params: Params, heterodyne: np.ndarray | float) -> np.ndarray:
     """The points [n, 6] of signals, for data mixed down by `heterodyne` Hz."""
     direction = geometry.unit_vector(params["alpha"], params["delta"])
     spins = np.stack([params["freq"], params["f1dot"], params["f2dot"]], -1)
-    to_cubic, to_middle = _linear_maps(observation, direction)
-    cubic = np.einsum("nij,nj->ni", to_cubic, spins)
-    cubic[:, 0] -= heterodyne * observation.span / 2
-    return np.column_stack([cubic, (to_middle * spins).sum(-1, keepdims=True) * direction])
+    return SpinMaps(observation, direction, heterodyne).points(spins, direction)
 
 
 def to_physical(observation: Observation, points: np.ndarray, heterodyne: np.ndarray | float) -> Params:
     """The inverse of `from_physical`. Only the direction of `points[:, 3:]` is used, not its length."""
     alpha, delta = sky(points)
-    cubic = points[:, :3].astype(float)
-    cubic[:, 0] += heterodyne * observation.span / 2
-    to_cubic, _ = _linear_maps(observation, geometry.unit_vector(alpha, delta))
-    freq, f1dot, f2dot = np.linalg.solve(to_cubic, cubic[..., None])[..., 0].T
+    freq, f1dot, f2dot = SpinMaps(observation, geometry.unit_vector(alpha, delta), heterodyne).spins(points).T
     return {"freq": freq, "f1dot": f1dot, "f2dot": f2dot, "alpha": alpha, "delta": delta}
 
 

@@ -82,17 +82,17 @@ def antenna_patterns(sampled: Geometry, alpha: float, delta: float) -> np.ndarra
     return sampled.tensor @ antenna_coefficients(np.array(alpha), np.array(delta)).T
 
 
-def antenna_coefficients(alpha: np.ndarray, delta: np.ndarray) -> np.ndarray:
+def antenna_coefficients(alpha: np.ndarray, delta: np.ndarray, xp: Any = np) -> np.ndarray:
     """[..., 2, 6] coefficients whose products with `Geometry.tensor` are the antenna patterns a and b.
 
     These are the responses to the + and × polarisations at psi = 0 (Jaranowski, Królak & Schutz 1998, eqs. 10 to 13).
+    `xp` is the namespace of the arrays.
     """
-    sin, cos, up = np.sin(alpha), np.cos(alpha), np.sin(delta)
-    xi, eta = np.array([[sin, -cos, 0 * sin], [-up * cos, -up * sin, np.cos(delta)]])
+    sin, cos, up = xp.sin(alpha), xp.cos(alpha), xp.sin(delta)
+    xi, eta = xp.array([[sin, -cos, 0 * sin], [-up * cos, -up * sin, xp.cos(delta)]])
     row, column = _ROWS_AND_COLUMNS
-    products = np.array([xi[row] * xi[column] - eta[row] * eta[column], xi[row] * eta[column] + eta[row] * xi[column]])
-    products[:, row != column] *= 2
-    return np.ascontiguousarray(products.transpose(*range(2, products.ndim), 0, 1))
+    products = xp.array([xi[row] * xi[column] - eta[row] * eta[column], xi[row] * eta[column] + eta[row] * xi[column]])
+    return products.transpose(*range(2, products.ndim), 0, 1).copy() * (1 + (row != column)).astype(np.int8)
 
 
 def shapiro_delay(from_sun: np.ndarray, directions: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -84,12 +84,14 @@ class Detector(abc.ABC):
         The windows start at `window_starts(band.shape[1])`.
         """
         band = self.checked_band(band)
-        starts, bins = self.window_starts(band.shape[1]), self.case.bins
+        parts = self.windows_at(band, self.window_starts(band.shape[1]))
+        return np.concatenate([self.score(windows, first_bin + starts) for starts, windows in parts])
+
+    def windows_at(self, band: np.ndarray, starts: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Some of the `starts` at a time, with their windows of `band`."""
         step = max(1, 2**23 // math.prod(self.case.shape))
-        parts = np.split(starts, range(step, len(starts), step))
-        return np.concatenate(
-            [self.score(np.stack([band[:, s : s + bins] for s in part]), first_bin + part) for part in parts]
-        )
+        for part in np.split(starts, range(step, len(starts), step)):
+            yield part, np.stack([band[:, start : start + self.case.bins] for start in part])
 
     def candidates(self, band: np.ndarray, first_bin: int) -> Table:
         """The peaks of `band`: `statistic`, `freq` (Hz) and whatever else the model can estimate.

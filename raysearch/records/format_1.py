@@ -33,9 +33,7 @@ def jobs_and_files(folder: Folder) -> dict[str, Any]:
     """Only a sky map says which model made it. Other results can be read, but a job computes them again."""
     jobs: dict[str, Any] = {}
     made_from: dict[str, str | None] = {"report.html": None}
-    settings = _read(folder, "settings.yaml")
-    if "space" in settings and settings["run"].get("model", {}).get("name", "large-kernel") == "large-kernel":
-        settings = layers.merge(settings, {"run": {"model": {"form": "paper"}}})  # its trials follow today's presets
+    settings = _as_they_ran(_read(folder, "settings.yaml"))
     for key, job, names in _JOBS:
         if key in settings:
             jobs[job] = _job(settings, {})
@@ -50,6 +48,16 @@ def jobs_and_files(folder: Folder) -> dict[str, Any]:
         if unfinished or name.endswith("checkpoint.npz"):
             entry["sha256"] = None
     return {"jobs": jobs, "files": files}
+
+
+def _as_they_ran(settings: dict[str, Any]) -> dict[str, Any]:
+    """With the choices that format 1 did not have to state, since they were the only ones."""
+    if "space" in settings:
+        model = settings["run"].get("model", {})
+        only = {"large-kernel": {"form": "paper"}, "cascade": {"edition": 1}}.get(model.get("name", "large-kernel"))
+        return layers.merge(settings, {"run": {"model": only}}) if only else settings
+    is_cascade = "training" in settings and settings["model"]["name"] == "cascade"
+    return layers.merge(settings, {"model": {"edition": 1}}) if is_cascade else settings
 
 
 def _job(settings: dict[str, Any], inputs: dict[str, Any]) -> dict[str, Any]:

@@ -20,10 +20,9 @@ def test_drawn_examples_look_like_the_peaks_of_real_signals():
     params = prior.draw(SHORT, rng, 150)
     windows = signals.signal_windows(SHORT, params) + noise.noise(SHORT, rng, 150)
     real = []
-    for peaks in map(matched.search, windows, params["first_bin"]):
-        if 55 < peaks.two_f.max() < ranking.TWO_F_RANGE[1]:
-            features = ranking.features(SHORT, peaks.params, peaks.two_f)
-            real.append(features[peaks.two_f.argmax()])
+    for peaks in matched.search(windows, params["first_bin"]):
+        if 55 < peaks["two_f"].max() < ranking.TWO_F_RANGE[1]:
+            real.append(ranking.features(SHORT, peaks, peaks["two_f"])[peaks["two_f"].argmax()])
     drawn, labels = ranking.examples(SHORT, rng, 8000)
     signal, peak = drawn[labels[:, 0] == 1], drawn[labels[:, 0] == 0]
     np.testing.assert_array_equal(signal[:, ranking.LOUDNESS], peak[:, ranking.LOUDNESS])

@@ -1,11 +1,13 @@
 """The cascade's heavy operations on plain arrays: the definition, and what JAX compiles for a GPU.
 
-`kernels` has `sum_tracks` and `try_codewords` as Numba loops, which are much faster on a CPU.
+`track_kernels` and `refinement_kernels` have them as Numba loops, which are much faster on a CPU.
 """
 
 import math
 
-from raysearch.models.cascade.tables import Array, Blocks, Chirps, Codebook, Tracks
+from raysearch.models.cascade.tables import Array, Blocks, Chirps, Codebook, Tracks, Tried
+
+RUN = 32
 
 
 def best(values: Array, keep: int) -> Array:
@@ -40,14 +42,28 @@ def sum_tracks(
     weights = tracks.weights.astype(xp.float32)
     excess = sums.astype(xp.float32) / scale - weights.sum(1, keepdims=True)
     significance = xp.where(peak, excess / xp.sqrt((weights**2).sum(1, keepdims=True)), -xp.inf).ravel()
-    chosen = best(significance, keep)
+    # The best lie in the runs with the highest maxima. Sorting only those is far cheaper on a GPU.
+    runs = xp.pad(significance, (0, -len(significance) % RUN), constant_values=-xp.inf).reshape(-1, RUN)
+    places = (RUN * best(runs.max(1), keep)[:, None] + xp.arange(RUN)).ravel()
+    chosen = xp.minimum(places[best(runs.ravel()[places], keep)], len(significance) - 1)
     return chosen // frequencies, chosen % frequencies, significance[chosen]
 
 
-def significance(power: Array, mean: Array, variance: Array) -> Array:
-    """In standard deviations. The cube root makes chi-squared laws comparable (Wilson and Hilferty)."""
-    xp, spread = power.__array_namespace__(), variance / (9 * mean**2)
-    return (xp.cbrt(power / mean) - 1 + spread) / xp.sqrt(spread)
+def significance(tried: Tried) -> Array:
+    """Of |Fa|² + |Fb|², in standard deviations.
+
+    The cube root makes chi-squared laws comparable (Wilson and Hilferty).
+    """
+    xp, mean = tried.powers.__array_namespace__(), tried.noise[:2].sum(0)
+    spread = tried.variance / (9 * mean**2)
+    return (xp.cbrt(tried.powers[:2].sum(0) / mean) - 1 + spread) / xp.sqrt(spread)
+
+
+def polarised(tried: Tried) -> Array:
+    """The excess power in the one polarisation that has the most. A signal keeps its own, and noise does not."""
+    (aa, bb, real, imaginary), noise = tried.powers, tried.noise
+    aa, bb, real = aa - noise[0], bb - noise[1], real - noise[2]
+    return ((aa + bb) / 2 + (((aa - bb) / 2) ** 2 + real**2 + imaginary**2) ** 0.5) / tried.variance**0.5
 
 
 def _unwind(cycles: Array) -> Array:
@@ -68,19 +84,29 @@ def demodulate(spectra: Array, blocks: Blocks, points: Array, antenna: Array) ->
     return values[:, :, None] * patterns, patterns
 
 
+def amplitudes(spectra: Array, blocks: Blocks, points: Array, antenna: Array, blocks_per_stretch: int) -> Array:
+    """Fa and Fb, complex64 [candidate, detector, stretch, 2]."""
+    xp, parts = spectra.__array_namespace__(), demodulate(spectra, blocks, points, antenna)[0]
+    padded = xp.pad(parts, ((0, -len(parts) % blocks_per_stretch), *[(0, 0)] * 3))
+    return padded.reshape(-1, blocks_per_stretch, *parts.shape[1:]).sum(1).transpose(3, 1, 0, 2)
+
+
 def try_codewords(
     spectra: Array, blocks: Blocks, points: Array, antenna: Array, codebook: Codebook, blocks_per_term: int
-) -> tuple[Array, Array, Array, Array]:
-    """Each candidate's best codeword, its summed |Fa|² + |Fb|², and that sum's mean and variance in noise."""
+) -> Tried:
+    """The best codeword is the one with the largest sum of |Fa|² + |Fb|² over the stretches."""
     xp = spectra.__array_namespace__()
     parts, patterns = demodulate(spectra, blocks, points, antenna)
-    stretches, _, width = codebook.filters.shape
-    detectors, count = parts.shape[1], len(points)
-    padding = ((0, stretches * width // (2 * detectors) * blocks_per_term - len(parts)), *[(0, 0)] * 3)
+    (stretches, _, width), detectors, count = codebook.filters.shape, parts.shape[1], len(points)
+    padding = ((0, stretches * width // detectors * blocks_per_term - len(parts)), *[(0, 0)] * 3)
     terms = xp.pad(parts, padding).reshape(-1, blocks_per_term, detectors, 2 * count).sum(1)
-    terms = xp.stack([terms.real, terms.imag], 2).reshape(stretches, width, 2 * count)
-    power = ((codebook.filters @ terms) ** 2).reshape(stretches, 2, -1, 2, count).sum((1, 3))
+    filtered = (codebook.filters @ terms.reshape(stretches, width, -1)).reshape(stretches, -1, 2, count)
+    power = (filtered.real**2 + filtered.imag**2).sum(2)
     sums: Array = sum(power[stretch][codebook.choices[:, stretch]] for stretch in range(stretches))
+    chosen = xp.asarray(codebook.choices)[sums.argmax(0)].T
+    fa, fb = xp.moveaxis(xp.take_along_axis(filtered, chosen[:, None, None], 1)[:, 0], 1, 0)
+    both = fa * fb.conj()
+    powers = xp.stack([xp.abs(fa) ** 2, xp.abs(fb) ** 2, both.real, both.imag]).sum(1)
     a, b = xp.moveaxis(xp.pad(patterns, padding).reshape(stretches, -1, 2, count), 2, 0)
-    aa, bb, ab = (a * a).sum(1), (b * b).sum(1), (a * b).sum(1)
-    return sums.argmax(0), sums.max(0), (aa + bb).sum(0), (aa**2 + bb**2 + 2 * ab**2).sum(0)
+    aa, bb, ab = noise = xp.stack([(a * a).sum(1), (b * b).sum(1), (a * b).sum(1)])
+    return Tried(sums.argmax(0), powers, noise.sum(1), (aa**2 + bb**2 + 2 * ab**2).sum(0))

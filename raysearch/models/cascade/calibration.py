@@ -29,10 +29,10 @@ def terms(case: Case, effort: float, freq: np.ndarray) -> np.ndarray:
     return np.column_stack([octaves, octaves**2, single])
 
 
-def terms_at(matched: MatchedFilter, first_bin: int) -> np.ndarray:
-    """[1, TERMS] for one window."""
-    case = matched.case
-    return terms(case, matched.effort, np.clip([(first_bin + case.bins / 2) / case.segment_duration], *case.freq))
+def terms_at(matched: MatchedFilter, first_bins: np.ndarray) -> np.ndarray:
+    """[n, TERMS] for windows with these `first_bins`."""
+    case, (unique, which) = matched.case, np.unique(first_bins, return_inverse=True)
+    return terms(case, matched.effort, np.clip((unique + case.bins / 2) / case.segment_duration, *case.freq))[which]
 
 
 def layer(offsets: np.ndarray) -> Any:
@@ -53,7 +53,7 @@ def fit(matched: MatchedFilter, windows: int) -> np.ndarray:
     with progress_bar("calibration", len(freq), 0, "window") as bar:
         for index, first_bin in enumerate(np.rint(freq * case.segment_duration - case.bins / 2)):
             window = noise.noise(case, streams.generator(0, "cascade calibration", index), 1)[0]
-            loudest[index] = matched.search(window, int(first_bin)).two_f.max()
+            loudest[index] = matched.finalists(window, int(first_bin))["two_f"].max()
             bar.update()
     return fit_levels(terms(case, matched.effort, freq), loudest)
 

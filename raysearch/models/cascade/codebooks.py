@@ -44,10 +44,7 @@ def fit(
         chosen = [banks.codebook(offsets, own, filters, rng) for own in metrics]
         choices = [banks.nearest(offsets, *pair)[0] for pair in zip(chosen, metrics, strict=True)]
 
-    table = np.zeros((len(metrics), 2, max(map(len, chosen)), phase.shape[1], 2), np.float32)
+    table = np.zeros((len(metrics), 2 * math.ceil(max(map(len, chosen)) / 2), phase.shape[1]), np.complex64)
     for stretch, points in enumerate(chosen):
-        angle = math.tau * points @ phase[stretch].T
-        cos, sin = np.cos(angle), np.sin(angle)
-        table[stretch, :, : len(points)] = np.stack([cos, sin], -1), np.stack([-sin, cos], -1)
-    flat = table.reshape(len(metrics), -1, 2 * phase.shape[1])
-    return Codebook(offsets.astype(np.float32), flat, np.column_stack(choices).astype(np.int32))
+        table[stretch, : len(points)] = np.exp(-1j * math.tau * points @ phase[stretch].T)
+    return Codebook(offsets.astype(np.float32), table, np.column_stack(choices).astype(np.int32))

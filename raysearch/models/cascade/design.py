@@ -3,13 +3,18 @@
 Steps and scatters are radians of root-mean-square phase: their square is a mismatch.
 """
 
+import functools
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import scipy.fft
 
 from raysearch.cw.case import Case
 from raysearch.cw.constants import DAY, MAX_ACCELERATION
 
 HOUR = 3600.0
+RETRIES = 16  # of a candidate that is retried
 REFERENCE_CELLS = 40 * 824  # span times band of the window that the survivor counts below refer to
 
 
@@ -22,6 +27,8 @@ class Refinement:
     codewords: int
     filters: int  # of one stretch; a fully coherent stage has one a codeword
     candidates: int  # that enter, a window
+    retried: int = 0  # the best of them also start from places round about, in case they lie on a side peak
+    polarised: bool = False  # whether those that leave are ranked by their best polarisation
     blocks_per_term: int = 4  # added up before the matrix product
 
 
@@ -30,6 +37,7 @@ class Design:
     stretch: float  # s that a chirp filter spans
     joint: bool  # whether a filter adds the detectors coherently and has both polarisations
     oversampling: float  # of the filters' frequency axis
+    fft_size: Callable[[int], int]  # from the length that the oversampling asks for
     filter_step: float
     track_step: float
     block: float  # s, short enough for a signal's frequency to be constant
@@ -50,8 +58,14 @@ def first_stretch(case: Case, freq: float, effort: float) -> tuple[float, bool]:
     return 4 * HOUR, False
 
 
-def design_for(case: Case, freq: float, effort: float) -> Design:
+def design_for(case: Case, freq: float, effort: float, edition: int) -> Design:
     """The stages for the case's signals near `freq`. The cost grows about in proportion to `effort`."""
+    first = _first_edition(case, freq, effort)
+    return first if edition == 1 else _second_edition(first, case, freq, effort)
+
+
+def _first_edition(case: Case, freq: float, effort: float) -> Design:
+    """The thresholds of stored runs hold for exactly these stages."""
     stretch, joint = first_stretch(case, freq, effort)
     if not joint:
         filter_step, track_step, survivors = 0.4, 0.5 * (freq / 500) ** 0.25, 36_000.0
@@ -81,6 +95,7 @@ def design_for(case: Case, freq: float, effort: float) -> Design:
         stretch=stretch,
         joint=joint,
         oversampling=2.45 if effort > 0.4 else 1.85,
+        fft_size=functools.partial(scipy.fft.next_fast_len, real=True),
         filter_step=min(filter_step * coarser, 1.4),
         track_step=min(track_step * coarser, 1.4),
         block=min(0.75 * HOUR, math.sqrt(0.87 / drift)),
@@ -89,5 +104,43 @@ def design_for(case: Case, freq: float, effort: float) -> Design:
     )
 
 
+def _second_edition(first: Design, case: Case, freq: float, effort: float) -> Design:
+    """As in the search of months: a low first cut, a cheap first rung, ranking by polarisation, and second tries.
+
+    Weak signals are lost at the first cut, or to side peaks. Those that pass stand far above the later cuts.
+    """
+    refinements, design = (
+        [replace(each, polarised=True) for each in first.refinements],
+        replace(first, fft_size=_fastest_near),
+    )
+    if first.stretch == DAY and not case.sky:  # so few are lost here that all can be cheaper
+        refinements = [
+            replace(each, candidates=_at_least_64(each.candidates * (0.4 if index else 0.75)))
+            for index, each in enumerate(refinements)
+        ]
+        refinements[0] = replace(refinements[0], codewords=512, filters=max(64, refinements[0].filters // 2))
+        oversampling = 1.25 if effort < 2 else first.oversampling
+        return replace(
+            design, oversampling=oversampling, track_step=0.88 * first.track_step, refinements=tuple(refinements)
+        )
+    entering = refinements[0].candidates * (1 if case.sky else 2 if first.joint else 2.4)
+    refinements[0] = replace(refinements[0], candidates=math.ceil(entering))
+    if not first.joint and len(refinements) > 1:
+        refinements[0] = replace(refinements[0], scatter=0.25, codewords=256, filters=40)
+    for index in range(1, len(refinements)):
+        entering /= 11 if index == 1 else 9
+        count = _at_least_64(entering)
+        refinements[index] = replace(refinements[index], candidates=count, retried=count // RETRIES)
+    # Below this the tracks are few enough for a fifth more coherence.
+    stretch = 4.8 * HOUR if not first.joint and freq < 700 else first.stretch
+    return replace(design, stretch=stretch, refinements=tuple(refinements))
+
+
 def _at_least_64(candidates: float) -> int:
     return max(64, math.ceil(candidates))
+
+
+def _fastest_near(length: int) -> int:
+    """FFTW takes a third of the time for 4, 5 or 6 times a power of two."""
+    sizes = [factor * 2**power for factor in (4, 5, 6) for power in range(length.bit_length())]
+    return min(sizes, key=lambda size: abs(math.log(size / length)))

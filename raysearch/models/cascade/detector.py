@@ -1,5 +1,6 @@
 """The cascade behind the common detector interface."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ LOUD = 100.0  # the threshold of a cascade that has none: a 2F that noise does n
 REMAINS = 0.01  # of a signal's 2F; subtracting it leaves no louder peak, also in converted SFTs
 MOST_SUBTRACTIONS = 4  # near a window; a line would take many more
 EDGE_BINS = 1  # that a candidate's track keeps from its window's first and last bin
-NETWORK_BATCH = 256
+NETWORK_BATCH = 2048
 
 
 class CascadeDetector(Detector):
@@ -30,23 +31,24 @@ class CascadeDetector(Detector):
         # Only a network carries a calibration, and only for the band of its case.
         self.depends_on_frequency = network is None or not calibration.is_needed(self.case)
 
-    def finalists(self, window: np.ndarray, first_bin: int) -> Table:
-        """The best signals in one window, with the columns of `candidates`."""
-        if self.network is None:
-            peaks = self.matched.finalists(window, first_bin)
-            return {"statistic": peaks["two_f"], **peaks}
+    def finalists(self, windows: np.ndarray, first_bins: np.ndarray) -> list[Table]:
+        """The best signals in each window, with the columns of `candidates`."""
         if self._among_lines:
-            peaks = self._among_lines.peaks(window, first_bin)
-            inputs = line_ranking.inputs(self._among_lines, peaks, window, first_bin)
-            return {"statistic": line_ranking.statistic(self._logits(inputs)), **peaks}
-        peaks = self.matched.finalists(window, first_bin)
-        return {"statistic": self.ranked_by_sky(peaks, first_bin), **peaks}
+            found = [self._among_lines.peaks(*each) for each in zip(windows, first_bins, strict=True)]
+            inputs = map(functools.partial(line_ranking.inputs, self._among_lines), found, windows, first_bins)
+            statistic = line_ranking.statistic(self._logits(np.concatenate(list(inputs))))
+        else:
+            found = self.matched.search(windows, first_bins)
+            statistic = self.ranked_by_sky(join_tables(found), np.repeat(first_bins, len(found[0]["two_f"])))
+        each = np.split(statistic, np.cumsum([len(peaks["two_f"]) for peaks in found[:-1]], dtype=int))
+        return [{"statistic": own, **peaks} for own, peaks in zip(each, found, strict=True)]
 
-    def ranked_by_sky(self, peaks: Table, first_bin: int) -> np.ndarray:
-        """The statistic of a window's `peaks`, by a network that was trained on Gaussian noise."""
-        features = ranking.features(self.case, peaks, peaks["two_f"])
-        terms = calibration.terms_at(self.matched, first_bin).repeat(len(features), 0)
-        return peaks["two_f"] + 2 * self._logits(np.column_stack([features, terms]).astype(np.float32))
+    def ranked_by_sky(self, peaks: Table, first_bins: np.ndarray) -> np.ndarray:
+        """The statistic of `peaks`, each from a window at its `first_bins`, by a network trained on Gaussian noise."""
+        if self.network is None:
+            return peaks["two_f"]
+        inputs = ranking.features(self.case, peaks, peaks["two_f"]), calibration.terms_at(self.matched, first_bins)
+        return peaks["two_f"] + 2 * self._logits(np.column_stack(inputs).astype(np.float32))
 
     def candidates(self, band: np.ndarray, first_bin: int) -> Table:
         """Every signal above the threshold, and the best peak of each window that is left once they are subtracted.
@@ -56,7 +58,7 @@ class CascadeDetector(Detector):
         """
         band, bins = self.checked_band(band), self.case.bins
         starts = self.window_starts(band.shape[1])
-        best = [self._best_inside(band[:, start : start + bins], first_bin + start) for start in starts]
+        best = self._best_inside(band, first_bin, starts)
         loud: list[Table] = []
         subtractions = np.zeros(len(starts), int)
         threshold = LOUD if self._threshold is None else self._threshold
@@ -68,8 +70,8 @@ class CascadeDetector(Detector):
                 return {key: column[np.argsort(found["freq"], kind="stable")] for key, column in found.items()}
             loud.append(best[window])
             band = residuals.subtracted(self.case, band, first_bin, {key: own[0] for key, own in loud[-1].items()})
-            for near in np.flatnonzero(np.abs(starts - starts[window]) <= bins):
-                again = self._best_inside(band[:, starts[near] :][:, :bins], first_bin + starts[near])
+            nearby = np.flatnonzero(np.abs(starts - starts[window]) <= bins)
+            for near, again in zip(nearby, self._best_inside(band, first_bin, starts[nearby]), strict=True):
                 best[near] = self._without_remains(again, join_tables(loud))
                 subtractions[near] += 1
 
@@ -93,16 +95,19 @@ class CascadeDetector(Detector):
             kept[row] = not (kept[near] & overlaps).any()
         return {key: column[kept] for key, column in table.items()}
 
-    def _best_inside(self, window: np.ndarray, first_bin: int) -> Table:
-        """At most one row. A window's edges wrap round, so a track that crosses one may be an alias of the other."""
-        found = self.finalists(window, first_bin)
-        low, high = np.multiply(tracks.extent(self.case.observation, found), self.case.segment_duration) - first_bin
-        inside = np.flatnonzero((low >= EDGE_BINS) & (high <= self.case.bins - 1 - EDGE_BINS))
-        best = inside[np.argsort(-found["statistic"][inside], kind="stable")[:1]]
-        return {key: column[best] for key, column in found.items()}
+    def _best_inside(self, band: np.ndarray, first_bin: int, starts: np.ndarray) -> list[Table]:
+        """At most one row for each window that `starts` in the band.
+
+        A window's edges wrap round, so a track that crosses one may be an alias of the other.
+        """
+        case, best = self.case, []
+        for own, windows in self.windows_at(band, starts):
+            for first, found in zip(first_bin + own, self.finalists(windows, first_bin + own), strict=True):
+                low, high = np.multiply(tracks.extent(case.observation, found), case.segment_duration) - first
+                inside = np.flatnonzero((low >= EDGE_BINS) & (high <= case.bins - 1 - EDGE_BINS))
+                row = inside[np.argsort(-found["statistic"][inside], kind="stable")[:1]]
+                best.append({key: column[row] for key, column in found.items()})
+        return best
 
     def _score(self, windows: np.ndarray, first_bin: np.ndarray) -> np.ndarray:
-        scores = np.empty(len(windows), np.float32)
-        for index in np.argsort(first_bin, kind="stable"):  # so that no plan is built twice
-            scores[index] = self.finalists(windows[index], int(first_bin[index]))["statistic"].max()
-        return scores
+        return np.array([found["statistic"].max() for found in self.finalists(windows, first_bin)], np.float32)

@@ -31,7 +31,7 @@ Block = tuple[np.ndarray, np.ndarray]
 
 def inputs(among: AmongLines, peaks: Table, window: np.ndarray, first_bin: int) -> np.ndarray:
     """float32 [peak, 2F + evidence + calibration terms]."""
-    terms = calibration.terms_at(among.matched, first_bin).repeat(len(peaks["two_f"]), 0)
+    terms = calibration.terms_at(among.matched, np.full(len(peaks["two_f"]), first_bin))
     return np.column_stack([peaks["two_f"], among.evidence(peaks, window, first_bin), terms]).astype(np.float32)
 
 

@@ -1,17 +1,20 @@
 """The cascade at any frequency: it builds the plans that windows need, and keeps the latest."""
 
+import functools
+import itertools
 import math
 
 import numpy as np
 
-from raysearch import threads
-from raysearch.cw import fstatistic, series
+from raysearch import parallel, threads
+from raysearch.cw import series
 from raysearch.cw.case import Case
 from raysearch.errors import InputError
 from raysearch.formats.folder import Table
-from raysearch.models.cascade import estimates, stages
+from raysearch.models.cascade import backends
 from raysearch.models.cascade.design import design_for
 from raysearch.models.cascade.plan import Plan
+from raysearch.models.cascade.stages import Stages
 from raysearch.models.cascade.tables import Chirps, Tracks
 
 PLANS_PER_OCTAVE = 4
@@ -27,43 +30,58 @@ def plan_frequency(case: Case, freq: float) -> float:
 
 
 class MatchedFilter:
-    """Finds the loudest signals of a case's prior in a window."""
+    """Finds the loudest signals of a case's prior in windows."""
 
-    def __init__(self, case: Case, effort: float, backend: str, cache_bytes: float) -> None:
-        self.case, self.effort = case, effort
-        self._ops, self._cache_bytes = stages.backend(backend), cache_bytes
-        self.plans: dict[float, Plan] = {}  # the most recently used last
+    def __init__(self, case: Case, effort: float, edition: int, backend: str, cache_bytes: float) -> None:
+        self.case, self.effort, self.edition = case, effort, edition
+        self._ops, self._cache_bytes = backends.backend(backend), cache_bytes
+        self.kept: dict[float, Stages] = {}  # the most recently used last
         self._tables: dict[tuple[float, int], tuple[Chirps, Tracks]] = {}
 
     @threads.one_for_blas()
-    def search(self, window: np.ndarray, first_bin: int) -> estimates.Peaks:
-        """The finalists of one window [segments, bins, channels]."""
-        heterodyne = first_bin / self.case.segment_duration
-        freq = heterodyne + self.case.band / 2
+    def search(self, windows: np.ndarray, first_bins: np.ndarray) -> list[Table]:
+        """The finalists of each of the `windows` [n, segments, bins, channels], as `estimates.table` gives them."""
+        heterodyne = np.asarray(first_bins) / self.case.segment_duration
+        keys = [self._key(first_bin) for first_bin in first_bins]
+        found: dict[int, Table] = {}
+        # In this order, no plan is built twice.
+        for key, alike in itertools.groupby(sorted(range(len(keys)), key=keys.__getitem__), keys.__getitem__):
+            stages, rows = self.stages(key[0]), list(alike)
+            if key not in self._tables:
+                self._tables = {key: self._ops.place(stages.plan.bank.at(key[1] * TABLE_BAND))}
+            work = functools.partial(_finalists, stages, self._tables[key], windows, heterodyne)
+            batches = [rows[first : first + stages.batch] for first in range(0, len(rows), stages.batch)]
+            tables = parallel.in_threads(work, batches, self._ops.threads)
+            found |= zip(rows, itertools.chain.from_iterable(tables), strict=True)
+        return [found[row] for row in range(len(keys))]
+
+    def finalists(self, window: np.ndarray, first_bin: int) -> Table:
+        return self.search(window[None], np.array([first_bin]))[0]
+
+    def stages(self, freq: float) -> Stages:
+        case, rung = self.case, plan_frequency(self.case, freq)
+        own = self.kept.pop(rung, None)
+        own = own or Stages(Plan(case, rung, design_for(case, rung, self.effort, self.edition)), self._ops)
+        while self.kept and sum(each.plan.nbytes for each in (own, *self.kept.values())) > self._cache_bytes:
+            del self.kept[next(iter(self.kept))]
+        self.kept[rung] = own
+        return own
+
+    def _key(self, first_bin: int) -> tuple[float, int]:
+        """Which plan, and which of its tables, serve a window."""
+        freq = first_bin / self.case.segment_duration + self.case.band / 2
         if not FREQUENCIES[0] <= freq <= FREQUENCIES[1]:
             raise InputError(
                 f"first_bin {first_bin} puts the window at {freq:.4g} Hz, but the cascade works from "
                 f"{FREQUENCIES[0]:g} to {FREQUENCIES[1]:g} Hz; it counts a segment's bins from 0 Hz"
             )
-        if np.abs(window).max() > LOUDEST:
-            raise InputError(f"the data exceed {LOUDEST:g}: whiten them to unit variance")
-        plan, data = self.plan(freq), series.to_series(window)
-        key = plan.freq, round(freq / TABLE_BAND)
-        if key not in self._tables:
-            self._tables = {key: self._ops.place(plan.bank.at(key[1] * TABLE_BAND))}
-        points = stages.sift(self._ops.place(data), plan, self._tables[key], self._ops)
-        return estimates.estimate(data, points, plan, heterodyne, self._ops)
+        return plan_frequency(self.case, freq), round(freq / TABLE_BAND)
 
-    def finalists(self, window: np.ndarray, first_bin: int) -> Table:
-        """`search` as a table: the parameters, `two_f`, and `two_f_H1` and so on for each detector alone."""
-        peaks = self.search(window, first_bin)
-        each = zip(self.case.detectors, fstatistic.two_f(peaks.amplitudes, peaks.antenna).T, strict=True)
-        return {**peaks.params, "two_f": peaks.two_f} | {f"two_f_{name}": column for name, column in each}
 
-    def plan(self, freq: float) -> Plan:
-        rung = plan_frequency(self.case, freq)
-        plan = self.plans.pop(rung, None) or Plan(self.case, rung, design_for(self.case, rung, self.effort))
-        while self.plans and plan.nbytes + sum(kept.nbytes for kept in self.plans.values()) > self._cache_bytes:
-            del self.plans[next(iter(self.plans))]
-        self.plans[rung] = plan
-        return plan
+def _finalists(
+    stages: Stages, tables: tuple[Chirps, Tracks], windows: np.ndarray, heterodyne: np.ndarray, rows: list[int]
+) -> list[Table]:
+    own = windows[rows]
+    if max(own.max(), -own.min()) > LOUDEST:
+        raise InputError(f"the data exceed {LOUDEST:g}: whiten them to unit variance")
+    return stages.finalists(series.to_series(own), heterodyne[rows], tables)

@@ -11,18 +11,20 @@ from raysearch.cw.case import Case
 from raysearch.models import banks
 from raysearch.models.cascade import codebooks
 from raysearch.models.cascade.codebooks import ANTENNA_MISMATCH
-from raysearch.models.cascade.design import Design, Refinement
+from raysearch.models.cascade.design import RETRIES, Design, Refinement
 from raysearch.models.cascade.sampling import ShortTransform
 from raysearch.models.cascade.tables import Codebook
 from raysearch.models.cascade.tracks import TrackBank
 
 ERROR_DRAWS = 24_000
+JUMP = 2.4  # times a codeword; side peaks lie beyond the errors that a codebook is fitted to
 
 
 class Stage(NamedTuple):
     design: Refinement
     transform: ShortTransform
     codebook: Codebook
+    jumps: np.ndarray  # float32 [retried candidate, try, 6]
 
 
 class Plan:
@@ -46,16 +48,24 @@ class Plan:
         self.refinements = []
         for stage, following in zip(design.refinements, [*design.refinements[1:], design.polish], strict=True):
             codebook, metric = self._codebook(errors, stage, coarse)
-            self.refinements.append(Stage(stage, coarse, codebook))
+            jumps = JUMP * self._rng.choice(codebook.offsets, (stage.retried, RETRIES))
+            self.refinements.append(Stage(stage, coarse, codebook, jumps))
             seen = self._scatter(errors, metric, following.scatter)
             errors = errors - codebook.offsets[banks.nearest(seen, codebook.offsets, metric)[0]]
         fine = ShortTransform(case, design.block / 2, 8)
-        self.polish = Stage(design.polish, fine, self._codebook(errors, design.polish, fine)[0])
+        self.polish = Stage(design.polish, fine, self._codebook(errors, design.polish, fine)[0], jumps[:0])
 
     @property
     def nbytes(self) -> int:
         stages = [*self.refinements, self.polish]
         return self.bank.nbytes + sum(table.nbytes for stage in stages for table in stage.codebook)
+
+    @property
+    def largest_bytes(self) -> int:
+        """Of an array that the plain form makes for one window."""
+        first = self.refinements[0]
+        filtered = 16 * first.design.candidates * math.prod(first.codebook.filters.shape[:2])
+        return max(filtered, 4 * len(self.bank.points) * self.bank.frequencies, 16 * self.bank.power_bytes)
 
     def _draw(self, n: int) -> np.ndarray:
         """Points of the prior, with coordinate 0 at zero."""

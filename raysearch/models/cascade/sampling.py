@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.fft
+import pyfftw
 
 from raysearch.cw import coordinates, geometry
 from raysearch.cw.case import Case
@@ -39,10 +39,10 @@ class Cut:
         return np.append(np.arange(0, self.count, parts) * self.length / self.case.band, self.case.span)
 
     def split(self, series: Array) -> Array:
-        """[detector, sample] to [part, detector, sample], padded with zeros."""
-        xp = series.__array_namespace__()
-        padded = xp.pad(series, ((0, 0), (0, self.count * self.length - series.shape[1])))
-        return padded.reshape(len(series), self.count, self.length).swapaxes(0, 1)
+        """[..., detector, sample] to [..., part, detector, sample], padded with zeros."""
+        xp, (*leading, samples) = series.__array_namespace__(), series.shape
+        padded = xp.pad(series, [(0, 0)] * len(leading) + [(0, self.count * self.length - samples)])
+        return padded.reshape(*leading, self.count, self.length).swapaxes(-3, -2)
 
     def whiten(self, series: Array) -> Array:
         """`split`, weighted so that in noise each part's sum has unit mean power."""
@@ -69,8 +69,6 @@ class ShortTransform:
     def __init__(self, case: Case, duration: float, oversampling: float) -> None:
         self.cut = cut = Cut.of(case, duration, odd=True)
         self.size = 2 ** math.ceil(math.log2(oversampling * cut.length))
-        to_middle = np.arange(self.size) * (cut.length // 2) / self.size
-        self._to_middle = np.exp(2j * np.pi * to_middle).astype(np.complex64)
         # Two Gauss points give the straight line that fits a block's phase best.
         nodes = np.array([-1, 1]) / math.sqrt(3)
         basis = coordinates.basis(case.observation, cut.times(nodes)).reshape(-1, cut.count, 2, 6)
@@ -82,11 +80,16 @@ class ShortTransform:
             tensor * np.sqrt(cut.energy / cut.energy.sum())[..., None],
         )
         self.blocks = Blocks(*(np.ascontiguousarray(table, np.float32) for table in tables))
+        exact = self.blocks.tensor.astype(float).swapaxes(0, 1)
+        self.response = exact.swapaxes(1, 2) @ exact  # [detector, 6, 6]; between antenna coefficients, a covariance
 
     def spectra(self, series: Array) -> Array:
-        """complex64 [block, detector, frequency], with phases that refer to each block's middle."""
-        xp = series.__array_namespace__()
-        fft = scipy.fft.fft if xp is np else xp.fft.fft
-        spectra = fft(self.cut.whiten(series), self.size)
-        spectra *= self._to_middle
-        return spectra
+        """complex64 [..., block, detector, frequency], with phases that refer to each block's middle."""
+        xp, parts, middle = series.__array_namespace__(), self.cut.whiten(series), self.cut.length // 2
+        padding = xp.broadcast_to(np.complex64(0), (*parts.shape[:-1], self.size - self.cut.length))
+        pieces = [parts[..., middle:], padding, parts[..., :middle]]
+        if xp is not np:
+            return xp.fft.fft(xp.concatenate(pieces, -1))
+        ring = np.concatenate(pieces, -1, pyfftw.empty_aligned((*parts.shape[:-1], self.size), np.complex64))
+        pyfftw.FFTW(ring, ring, flags=["FFTW_ESTIMATE"]).execute()
+        return ring

@@ -24,6 +24,7 @@ class CascadeSettings(ModelSettings):
     name: Literal["cascade"] = "cascade"
     needs_bank: ClassVar[bool] = False
     effort: float = Field(1.0, ge=0.02, le=16, description="cost, relative to the default; buys sensitivity")
+    edition: Literal[1, 2] = Field(2, description="of the stages; a run keeps the one that its threshold holds for")
     backend: Literal["numba", "jax", "numpy"] = Field("numba", description="numba for CPUs, jax for GPUs")
     width: int = Field(16, ge=1, le=1024, description="of the ranking network's two hidden layers")
     calibration_windows: int = Field(60, ge=10, le=100_000, description="at each frequency of a wide band")
@@ -106,4 +107,4 @@ class CascadeSettings(ModelSettings):
         from raysearch.models.cascade.matched_filter import MatchedFilter
 
         self.check(case)
-        return MatchedFilter(case, self.effort, self.backend, self.cache_megabytes * 2**20)
+        return MatchedFilter(case, self.effort, self.edition, self.backend, self.cache_megabytes * 2**20)

@@ -3,8 +3,7 @@
 from typing import Any, NamedTuple
 
 Array = Any  # of NumPy or JAX
-TERMS_PER_PASS = 8  # a track's terms are padded to a multiple of this
-COLUMNS_PER_PASS = 6  # and so are the coordinates of a point
+COLUMNS_PER_PASS = 6  # the coordinates of a point are padded to a multiple of this
 
 
 class Chirps(NamedTuple):
@@ -38,5 +37,14 @@ class Codebook(NamedTuple):
     """Offsets to try around every candidate, each as one filter a stretch."""
 
     offsets: Array  # float32 [codeword, column]
-    filters: Array  # float32 [stretch, (real, imaginary) x filter, term x detector x (real, imaginary)]
+    filters: Array  # complex64 [stretch, an even number of filters, term x detector]
     choices: Array  # int32 [codeword, stretch]
+
+
+class Tried(NamedTuple):
+    """Each candidate's best codeword, and there the sums over the stretches. The last axis is the candidate."""
+
+    choice: Array  # int32
+    powers: Array  # [4]: |Fa|², |Fb|², and the real and imaginary part of Fa Fb*
+    noise: Array  # [3]: the means of the first three in noise
+    variance: Array  # of |Fa|² + |Fb|² in noise

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-import scipy.fft
+from scipy.spatial import KDTree
 
 from raysearch.cw import coordinates, geometry
 from raysearch.cw.case import Case
@@ -11,7 +11,7 @@ from raysearch.errors import InputError
 from raysearch.models import banks
 from raysearch.models.cascade.design import Design
 from raysearch.models.cascade.sampling import Cut
-from raysearch.models.cascade.tables import TERMS_PER_PASS, Array, Chirps, Tracks
+from raysearch.models.cascade.tables import Array, Chirps, Tracks
 
 MAX_TERMS = 2**26  # of all tracks together
 MAX_POWER_BYTES = 2**30
@@ -31,21 +31,27 @@ class TrackBank:
     ) -> None:
         self.freq, self.joint = freq, design.joint
         self.cut = cut = Cut.of(case, design.stretch)
-        self.frequencies = scipy.fft.next_fast_len(round(design.oversampling * cut.length), real=True)
+        self.frequencies = design.fft_size(round(design.oversampling * cut.length))
         self.frequency_step = case.band / self.frequencies * case.span / 2  # in coordinate 0
         self.metric = self._metrics(case).mean(0)
         self.spacing = coordinates.without_frequency(self.metric) + antenna_metric
-        self.points = banks.cover_prior(draw, self.spacing, design.track_step)
+        points = banks.cover_prior(draw, self.spacing, design.track_step)
+        # In this order neighbours follow each other, so the rows that they share stay in the cache.
+        self.points = points[KDTree(points @ banks.principal_axes(points, self.spacing)).indices]
         if len(self.points) * cut.energy.size > MAX_TERMS:
             raise InputError("the tracks do not fit in memory: shorten the span or lower model.effort")
 
         response = self._sample_geometry(case)
         weights = _whole_weights(_antenna_power(self.points, response))
         rows = self._choose_filters(case, weights > 0, design.filter_step, antenna_metric)
-        if len(self._row_piece) * self.frequencies > MAX_POWER_BYTES:
+        if self.power_bytes > MAX_POWER_BYTES:
             raise InputError("the chirp filters do not fit in memory: narrow window_band or lower model.effort")
         self._row_antenna = self._unit_antenna(response[self._row_piece]).astype(np.float32)
-        self._rows, self._weights = _whole_passes(rows), _whole_passes(weights)
+        self._rows, self._weights = rows, weights
+
+    @property
+    def power_bytes(self) -> int:
+        return len(self._row_piece) * self.frequencies
 
     @property
     def nbytes(self) -> int:
@@ -64,7 +70,7 @@ class TrackBank:
         shifts = np.rint(points.astype(np.float32) @ to_shifts).astype(np.int32)
         lowest = shifts.min(1)
         lengths = np.maximum(self.frequencies - (shifts.max(1) - lowest), 0)
-        starts = self._rows * self.frequencies + _whole_passes(shifts - lowest[:, None])
+        starts = self._rows * self.frequencies + shifts - lowest[:, None]
         starts[lengths == 0] = 0  # these tracks are wider than the window
         points[:, 0] -= lowest * self.frequency_step
         return (
@@ -116,10 +122,6 @@ class TrackBank:
     def _metrics(self, case: Case) -> np.ndarray:
         metrics = coordinates.metrics(case.observation, self.cut.edges(), joint=self.joint)
         return metrics if self.joint else metrics.swapaxes(0, 1).reshape(-1, 6, 6)
-
-
-def _whole_passes(terms: np.ndarray) -> np.ndarray:
-    return np.pad(terms, ((0, 0), (0, -terms.shape[1] % TERMS_PER_PASS)))
 
 
 def _antenna_power(points: np.ndarray, response: np.ndarray) -> np.ndarray:

@@ -19,8 +19,8 @@ from raysearch.cw import geometry
 from raysearch.models.cascade import arrays
 from raysearch.search.semicoherent import crowds, kernels, space, tree
 from raysearch.search.semicoherent.bank import CellBank, Neighbours
+from raysearch.search.semicoherent.kernels import PRODUCT_ROWS
 from raysearch.search.semicoherent.spectra import BlockSpectra
-from raysearch.search.semicoherent.vectors import PRODUCT_ROWS
 
 AMPLITUDE_LEVELS = 12.0  # of a byte, for the deviation of noise in either part of Fa or Fb
 SUM_LEVELS = 13.0  # and in a track's sum, which leaves room for ten deviations

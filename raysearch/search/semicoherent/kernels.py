@@ -6,16 +6,11 @@ from numpy import float32, int8, int32, uint32, uint64
 
 from raysearch.cw.kernels import turn
 from raysearch.search.semicoherent.tree import LANES, Tree
-from raysearch.search.semicoherent.vectors import (
-    PRODUCT_COLUMNS,
-    PRODUCT_ROWS,
-    lowest_bit,
-    store_half_sum,
-    store_product,
-    sums_at_least,
-)
+from raysearch.vectors import Vector, at_least, load, lowest_bit, saturated_sum, store, zeros
 
+PRODUCT_ROWS, PRODUCT_COLUMNS = 4, 16  # eight AVX2 registers, which keep both multipliers busy
 _kernel = numba.njit(cache=True, fastmath={"contract", "reassoc", "nsz", "arcp"}, nogil=True, error_model="numpy")
+_inlined = numba.njit(inline="always")
 _HIGHEST_SUM = 1024  # more than a track's bytes can add up to
 
 
@@ -145,11 +140,18 @@ def _sum_and_difference(early: np.ndarray, late: np.ndarray, sums: np.ndarray, d
 
 @_kernel
 def _product(factors: np.ndarray, terms: np.ndarray, out: np.ndarray) -> None:
-    """out = factors.T @ terms"""
-    count, stride = uint64(len(terms)), uint64(4 * terms.shape[1])
-    for first in range(0, 4 * terms.shape[1], 4 * PRODUCT_COLUMNS):
-        shift = uint64(first)
-        store_product(factors.ctypes.data, terms.ctypes.data + shift, out.ctypes.data + shift, count, stride)
+    """out = factors.T @ terms, for `PRODUCT_ROWS` rows. BLAS takes four times as long for such thin matrices."""
+    length = terms.shape[1]
+    for first in range(0, length, PRODUCT_COLUMNS):
+        one = two = three = four = zeros(float32, PRODUCT_COLUMNS)
+        for row in range(len(terms)):
+            values = load(terms, row * length + first, PRODUCT_COLUMNS)
+            one, two = one + factors[row, 0] * values, two + factors[row, 1] * values
+            three, four = three + factors[row, 2] * values, four + factors[row, 3] * values
+        store(out, first, one)
+        store(out, first + length, two)
+        store(out, first + 2 * length, three)
+        store(out, first + 3 * length, four)
 
 
 @_kernel
@@ -200,38 +202,38 @@ def groups_needed(tree: Tree, tracks: np.ndarray, first_group: int) -> np.ndarra
 @_kernel
 def sum_groups(rows: np.ndarray, tree: Tree, groups: np.ndarray, bins: int) -> None:
     """Fill the `groups` of the buffer `rows`, for a tile of so many `bins`."""
-    address, at = uint64(rows.ctypes.data), tree.group_starts
+    at = tree.group_starts
     for g in groups:
-        starts = uint64(at[g, 0]), uint64(at[g, 1]), uint64(at[g, 2]), uint64(at[g, 3]), uint64(at[g, 4])
+        target, a, b, c, d = at[g, 0], at[g, 1], at[g, 2], at[g, 3], at[g, 4]
         for first in range(0, bins + tree.group_extra[g], LANES):
-            store_half_sum(address + uint64(first), starts)
+            total = saturated_sum(_pair(rows, a + first, b + first), _pair(rows, c + first, d + first))
+            store(rows, target + first, total >> 1)
+
+
+@_inlined
+def _pair(rows: np.ndarray, one: int, other: int) -> Vector:
+    return saturated_sum(load(rows, one, LANES), load(rows, other, LANES))
 
 
 @_kernel
 def _track_sum(rows: np.ndarray, starts: tuple, index: int) -> int:
     total = 0
     for start in starts:
-        total += rows[start + uint64(index)]
+        total += rows[uint64(start + index)]
     return total
 
 
 @_kernel
 def peaks(rows: np.ndarray, tree: Tree, tracks: np.ndarray, bins: int, cut: int, keep: int) -> np.ndarray:
     """[n, (track, bin, sum)] of the maxima along frequency that reach `cut`. The cut rises while `keep` remain."""
-    address, at = uint64(rows.ctypes.data), tree.top_starts
+    at = tree.top_starts
     found, held = np.empty((4 * keep + bins, 3), int32), 0
     counts, above = np.zeros(_HIGHEST_SUM, int32), 0
     for t in tracks:
-        starts = (
-            uint64(at[t, 0]),
-            uint64(at[t, 1]),
-            uint64(at[t, 2]),
-            uint64(at[t, 3]),
-            uint64(at[t, 4]),
-            uint64(at[t, 5]),
-        )
+        a, b, c, d, e, f = starts = at[t, 0], at[t, 1], at[t, 2], at[t, 3], at[t, 4], at[t, 5]
         for first in range(0, bins, LANES):
-            loud = sums_at_least(address + uint64(first), starts, int8(min(cut, 127)))
+            four = saturated_sum(_pair(rows, a + first, b + first), _pair(rows, c + first, d + first))
+            loud = at_least(saturated_sum(_pair(rows, e + first, f + first), four), min(cut, 127))
             while loud:
                 i = first + lowest_bit(loud)
                 loud &= loud - uint64(1)

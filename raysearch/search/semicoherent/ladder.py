@@ -14,7 +14,8 @@ from raysearch.cw import fitting, fstatistic, geometry, source
 from raysearch.cw.constants import SIDEBANDS
 from raysearch.cw.source import Params
 from raysearch.models import banks
-from raysearch.models.cascade import arrays, codebooks, kernels
+from raysearch.models.cascade import arrays, codebooks
+from raysearch.models.cascade import refinement_kernels as kernels
 from raysearch.models.cascade.tables import Codebook
 from raysearch.search.semicoherent import crowds, space, wandering
 from raysearch.search.semicoherent.bank import CellBank, with_strays
@@ -175,7 +176,7 @@ class Ladder:
         # The basis leaves out a constant phase, and the blocks' weights a constant factor.
         middle = geometry.sample(self.basis.observation, timeline.middles[[timeline.count // 2]])
         left_out = source.phase(middle, params)[:, 0, 0] - exact @ timeline.phase[timeline.count // 2, 0]
-        parts *= (np.linalg.norm(spectra.gain) * fstatistic.phasor(-left_out))[:, None, None, None]
+        parts = parts * (np.linalg.norm(spectra.gain) * fstatistic.phasor(-left_out))[:, None, None, None]
         if not self.design.wanders:
             return Finalists(params, parts[:, :, live], covariance)
         times = (np.arange(parts.shape[2]) + 0.5) * piece * timeline.block
@@ -220,9 +221,9 @@ class Ladder:
 
     def _refined(self, spectra: BlockSpectra, points: np.ndarray, rung: Rung) -> tuple[np.ndarray, np.ndarray]:
         antenna = geometry.antenna_coefficients(*space.direction_of(self.basis, points))
-        choice, *power = kernels.try_codewords(spectra.values, spectra.blocks, padded(points), antenna, *rung)
-        moved = points[:, : self.basis.searched] + rung.codebook.offsets[choice]
-        return space.completed(self.basis, moved), arrays.significance(*power)
+        tried = kernels.try_codewords(spectra.values, spectra.blocks, padded(points), antenna, *rung)
+        moved = points[:, : self.basis.searched] + rung.codebook.offsets[tried.choice]
+        return space.completed(self.basis, moved), arrays.significance(tried)
 
     def _blocks_per_term(self, errors: np.ndarray, blocks: int, *, exact: bool) -> int:
         """As many as the errors allow; if the stretches must be `exact`, a divisor of their `blocks`."""
