@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+UV := .uv/bin/uv
 
 # Without stored bytecode, every Ray worker would compile TensorFlow's source again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -39,10 +40,14 @@ bench: $(INSTALLED)
 install: $(INSTALLED)
 
 # Importing the large packages stores their bytecode in a third of the time that compiling every file takes.
-$(INSTALLED): pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
+$(INSTALLED): pyproject.toml .python-version | $(UV)
+	$(UV) venv --quiet --clear .venv
+	$(UV) pip install --quiet --python $(BIN)/python --editable '.[dev]'
 	$(BIN)/python -c 'import keras' 2>/dev/null & \
 	  MLFLOW_DISABLE_TELEMETRY=true $(BIN)/python -c 'import ray.train, mlflow, numba'; wait
 	touch $@
+
+# Any Python can install uv, which finds or fetches the one in .python-version. In this folder pyenv would insist on that one.
+$(UV):
+	cd / && $(PYTHON) -m venv $(CURDIR)/.uv
+	.uv/bin/python -m pip install --quiet uv

@@ -16,7 +16,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: rayproject/ray:2.61.0-py311-gpu
+  image: rayproject/ray:2.61.0-py314-gpu
   container_name: raysearch
   run_options:
     - --env=RAYSEARCH_STORAGE=s3://CHANGE-ME/raysearch

@@ -67,10 +67,11 @@ class _ArraysOnly(pickle.Unpickler):
 
 @cache
 def real_glitches(detector: int, subset: str) -> tuple[np.ndarray, np.ndarray]:
-    """Whitened shapes [15, 2 s], and their SNRs."""
+    """Whitened shapes [n, 2 s], and their SNRs. For tuning the sites share all, so that more of them match by chance."""
     if subset == "tuning":
         with h5py.File(public_data() / "glitches" / "o3a.hdf5") as file:
-            return file[DETECTORS[detector]]["glitch"][:], file[DETECTORS[detector]]["snr"][:]
+            shapes, snr = (np.concatenate([file[name][key] for name in DETECTORS]) for key in ("glitch", "snr"))
+        return shapes, snr
     stored = zipfile.Path(os.environ["RAYSEARCH_TEST_GLITCHES"], "deepextractor/assets/glitch_dict_example.pkl")
     with stored.open("rb") as file:
         kinds = _ArraysOnly(file).load()["O3b"][DETECTORS[detector]].values()

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+from annotationlib import Format
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,8 @@ def _members(kind: type) -> Iterator[str]:
         described = inspect.isfunction(member) or hasattr(member, "fget") or hasattr(member, "attrname")
         if described and member.__doc__ and (not name.startswith("_") or getattr(member, "__isabstractmethod__", 0)):
             if inspect.isfunction(member):
-                name += f"({', '.join(list(inspect.signature(member).parameters)[1:])})"
+                _, *parameters = inspect.signature(member, annotation_format=Format.STRING).parameters
+                name += f"({', '.join(parameters)})"
             yield f"| `{name}` | {' '.join(member.__doc__.split())} |"
 
 

@@ -319,7 +319,7 @@ def _output(where: Where, label: str = "", within: Place | None = None) -> RunFo
 
 
 @contextlib.contextmanager
-def _started(where: Where) -> Iterator["Engine"]:
+def _started(where: Where) -> Iterator[Engine]:
     """The engine that the user chose. Ray starts when it is first needed, unless it is running already."""
     if where.engine == "local":
         from raysearch.runs.engine import LocalEngine

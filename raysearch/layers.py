@@ -4,22 +4,23 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from raysearch.errors import InputError
 from raysearch.formats import yaml_files
 from raysearch.schema import Preset, Settings
 
 Layer = dict[str, Any]
-S = TypeVar("S", bound=Settings)
 
 
-def resolve(cls: type[S], *layers: Mapping[str, Any]) -> S:
+def resolve[S: Settings](cls: type[S], *layers: Mapping[str, Any]) -> S:
     """Validated settings, in which later layers win."""
     return cls.parse(merge(*layers))
 
 
-def resolve_preset(cls: type[S], defaults: Callable[[Preset], Mapping[str, Any]], chosen: Mapping[str, Any]) -> S:
+def resolve_preset[S: Settings](
+    cls: type[S], defaults: Callable[[Preset], Mapping[str, Any]], chosen: Mapping[str, Any]
+) -> S:
     """Validated settings: what was `chosen`, over the `defaults` of its preset, which is "laptop" unless it says so."""
     preset = chosen.get("preset", "laptop")
     if preset not in get_args(Preset):

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from tqdm import tqdm
 
@@ -17,14 +17,11 @@ from raysearch import fingerprints
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder, Table, as_columns
 
-Shard = TypeVar("Shard")
-Result = TypeVar("Result")
-
 
 class Pool(Protocol):
     """Workers that each hold one state, such as a loaded detector."""
 
-    def map(self, function: Callable[[Any, Shard], Result], shards: Iterable[Shard]) -> Iterator[Result]:
+    def map[Shard, Result](self, function: Callable[[Any, Shard], Result], shards: Iterable[Shard]) -> Iterator[Result]:
         """Yield `function(state, shard)` in the order of `shards`, holding only a few results at a time."""
 
 
@@ -34,7 +31,7 @@ class LocalPool:
     def __init__(self, setup: Callable[[], Any]) -> None:
         self._state = functools.cache(setup)
 
-    def map(self, function: Callable[[Any, Shard], Result], shards: Iterable[Shard]) -> Iterator[Result]:
+    def map[Shard, Result](self, function: Callable[[Any, Shard], Result], shards: Iterable[Shard]) -> Iterator[Result]:
         return (function(self._state(), shard) for shard in shards)
 
 
@@ -45,11 +42,11 @@ class Shards:
     folder: Folder
     made_from: str
 
-    def __truediv__(self, name: str) -> "Shards":
+    def __truediv__(self, name: str) -> Shards:
         return Shards(self.folder / name, self.made_from)
 
 
-def stored_map(
+def stored_map[Shard](
     pool: Pool, function: Callable[[Any, Shard], Table], shards: Sequence[Shard], store: Shards
 ) -> Iterator[Table]:
     """`pool.map`, resumable: workers store each table under the fingerprint of all that made it.
@@ -76,7 +73,7 @@ def is_shard(path: str) -> bool:
     return bool(re.search(r"(^|/)\.?([0-9a-f]{32}|\d{6})\.parquet(\.\w+\.part)?$", path))
 
 
-def _compute_and_store(
+def _compute_and_store[Shard](
     function: Callable[[Any, Shard], Table], folder: Folder, state: Any, named: tuple[str, Shard]
 ) -> Table:
     name, shard = named
@@ -94,7 +91,9 @@ def _read_shard(folder: Folder, name: str) -> Table | None:
     return as_columns(table) if (table.schema.metadata or {}).get(b"made_from") == name.encode() else None
 
 
-def in_threads(function: Callable[[Shard], Result], shards: Iterable[Shard], threads: int) -> Iterator[Result]:
+def in_threads[Shard, Result](
+    function: Callable[[Shard], Result], shards: Iterable[Shard], threads: int
+) -> Iterator[Result]:
     """`map`, with `threads` shards under way ahead of the consumer. With no threads it works in the caller's."""
     if not threads:
         yield from map(function, shards)

@@ -61,7 +61,7 @@ class Result:
         return self.folder.read_json(self.summary_file)
 
     @property
-    def tables(self) -> dict[str, "DataFrame"]:
+    def tables(self) -> dict[str, DataFrame]:
         """Every table that the job wrote, by its file's name."""
         written = filter(self.folder.has, RunFolder(self.folder).record()["files"])
         names = [name.removesuffix(".parquet") for name in written if name.endswith(".parquet")]
@@ -83,7 +83,7 @@ class Result:
         shown = [f"{value:.10g}" if isinstance(value, float) else f"{value!s:.100}" for value in values.values()]
         return report.text_table({"Key": list(values), "Value": shown})
 
-    def _table(self, name: str) -> "DataFrame":
+    def _table(self, name: str) -> DataFrame:
         """The file's metadata, such as units and the reference time, become `attrs`."""
         RunFolder(self.folder).check_own(f"{name}.parquet")
         table = self.folder.read_arrow(f"{name}.parquet")
@@ -125,8 +125,8 @@ class TrainingResult(Result):
     """A trained and evaluated continuous-wave model."""
 
     job, summary_file = "train", EVALUATION_FILE
-    history: "DataFrame" = _table("history", "A row an epoch.")
-    injections: "DataFrame" = _table("injections", "Each test signal's parameters and `statistic`.")
+    history: DataFrame = _table("history", "A row an epoch.")
+    injections: DataFrame = _table("injections", "Each test signal's parameters and `statistic`.")
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -136,7 +136,7 @@ class TrainingResult(Result):
         return trained.evaluation(self.folder)
 
     @functools.cached_property
-    def model(self) -> "Detector":
+    def model(self) -> Detector:
         """The trained model, as `load` gives it."""
         from raysearch.runs import trained
 
@@ -156,7 +156,7 @@ class SkyMapResult(Result):
     """p_det over the sky."""
 
     job, summary_file = "skymap", "skymap.json"
-    counts: "DataFrame" = _table("skymap", "`alpha`, `delta`, `injections` and `detected` at each position.")
+    counts: DataFrame = _table("skymap", "`alpha`, `delta`, `injections` and `detected` at each position.")
 
     def _describe(self) -> str:
         from raysearch.runs import skymap
@@ -168,7 +168,7 @@ class SweepResult(Result):
     """Trials, and the evaluation of the best."""
 
     job, summary_file = "sweep", EVALUATION_FILE
-    trials: "DataFrame" = _table("trials", "A row a trial: its settings, `status` and validation `p_det`.")
+    trials: DataFrame = _table("trials", "A row a trial: its settings, `status` and validation `p_det`.")
 
     @property
     def best(self) -> TrainingResult:
@@ -185,7 +185,7 @@ class ComparisonResult(Result):
     """Runs beside the paper and Weave."""
 
     job = "compare"
-    table: "DataFrame" = _table("comparison", "A row a run.")
+    table: DataFrame = _table("comparison", "A row a run.")
 
     def _describe(self) -> str:
         return report.text_table({key: column.tolist() for key, column in self.table.items()})
@@ -195,10 +195,10 @@ class SearchResult(Result):
     """A search for continuous waves."""
 
     job, summary_file = "search", "search.json"
-    candidates: "DataFrame" = _table("candidates", "A row a source, loudest first.")
-    sightings: "DataFrame" = _table("sightings", "Each candidate, stretch by stretch.")
-    vetoed: "DataFrame" = _table("vetoed", "What was set aside, each with its `reason`.")
-    upper_limits: "DataFrame" = _table("upper_limits", "The limit on `h0` in each band.")
+    candidates: DataFrame = _table("candidates", "A row a source, loudest first.")
+    sightings: DataFrame = _table("sightings", "Each candidate, stretch by stretch.")
+    vetoed: DataFrame = _table("vetoed", "What was set aside, each with its `reason`.")
+    upper_limits: DataFrame = _table("upper_limits", "The limit on `h0` in each band.")
 
     def _describe(self) -> str:
         from raysearch.runs.search import workflow
@@ -224,10 +224,10 @@ class FollowUpResult(Result):
     """A candidate's parameters and checks."""
 
     job, summary_file = "follow-up", "follow-up.json"
-    parameters: "DataFrame" = _table("parameters", "A row a parameter: `best`, `median`, and the 90 % interval.")
-    samples: "DataFrame" = _table("samples", "Draws from the posterior.")
-    two_f: "DataFrame" = _table("two_f", "2F against time.")
-    without_doppler: "DataFrame" = _table("without_doppler", "2F with the Doppler shift turned off.")
+    parameters: DataFrame = _table("parameters", "A row a parameter: `best`, `median`, and the 90 % interval.")
+    samples: DataFrame = _table("samples", "Draws from the posterior.")
+    two_f: DataFrame = _table("two_f", "2F against time.")
+    without_doppler: DataFrame = _table("without_doppler", "2F with the Doppler shift turned off.")
 
     def _describe(self) -> str:
         from raysearch.runs import follow_up
@@ -250,7 +250,7 @@ class WaveformsResult(Result):
     """Waveforms from a burst GAN."""
 
     job, last_file = "burst generate", "waveforms.png"
-    waveforms: "DataFrame" = _table("waveforms", "`group`, `class_vector`, `latent` and `waveform`.")
+    waveforms: DataFrame = _table("waveforms", "`group`, `class_vector`, `latent` and `waveform`.")
 
     @property
     def figures(self) -> dict[str, Picture]:
@@ -265,12 +265,12 @@ class ScanResult(Result):
     """A scan of strain for bursts."""
 
     job, summary_file = "burst scan", EVALUATION_FILE
-    triggers: "DataFrame" = _table("triggers", "A row a trigger, loudest first, with its false-alarm rate.")
-    vetoed: "DataFrame" = _table("vetoed", "Loud triggers that were vetoed or gated.")
-    efficiency: "DataFrame" = _table("efficiency", "hrss and SNR at 50 and 90 % for each family of injections.")
-    injections: "DataFrame" = _table("injections", "Each injection, and how it was ranked.")
-    background: "DataFrame" = _table("background", "The false-alarm rate against the statistic, from time slides.")
-    waveforms: "DataFrame" = _table("waveforms", "Each event's reconstructed, whitened waveform in H1 and L1.")
+    triggers: DataFrame = _table("triggers", "A row a trigger, loudest first, with its false-alarm rate.")
+    vetoed: DataFrame = _table("vetoed", "Loud triggers that were vetoed or gated.")
+    efficiency: DataFrame = _table("efficiency", "hrss and SNR at 50 and 90 % for each family of injections.")
+    injections: DataFrame = _table("injections", "Each injection, and how it was ranked.")
+    background: DataFrame = _table("background", "The false-alarm rate against the statistic, from time slides.")
+    waveforms: DataFrame = _table("waveforms", "Each event's reconstructed, whitened waveform in H1 and L1.")
 
     def _describe(self) -> str:
         from raysearch.runs.burst import scan

@@ -86,5 +86,5 @@ def _radians(text: str, sexagesimal_unit: str) -> float:
     try:
         bare = re.fullmatch(r"[-+−\d.: ]+", spelling)
         return float(Angle(spelling, unit=sexagesimal_unit if bare else None).rad)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise ValueError(f"{text!r:.80} is not an angle: write {_SKY_SPELLINGS}") from None

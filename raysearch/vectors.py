@@ -20,6 +20,8 @@ _INDEX = ir.IntType(32)
 
 
 class Vector(types.Type):
+    """Numba's type of `count` numbers of one `dtype`."""
+
     def __init__(self, dtype: Any, count: int) -> None:
         self.dtype, self.count = dtype, count
         super().__init__(f"{count} x {dtype}")
@@ -37,7 +39,7 @@ def load(typing: Any, array: Any, index: Any, count: Any) -> Any:
     vector = Vector(array.dtype, count.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        return builder.load(_pointer(context, builder, array, *given[:2], context.get_value_type(vector)), align=1)
+        return builder.load(_pointer(context, builder, array, given, context.get_value_type(vector)), align=1)
 
     return vector(array, types.intp, count), generate
 
@@ -47,7 +49,7 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     """The reverse of `load`."""
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        builder.store(given[2], _pointer(context, builder, array, *given[:2], given[2].type), align=1)
+        builder.store(given[2], _pointer(context, builder, array, given, given[2].type), align=1)
 
     return (types.none(array, types.intp, vector), generate) if array.dtype == vector.dtype else None
 
@@ -58,7 +60,7 @@ def gather(typing: Any, array: Any, first: Any, places: Any) -> Any:
     count, pair = places.count, ir.IntType(64)
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        start, pairs = _pointer(context, builder, array, *given[:2], pair), ir.VectorType(pair, count)(None)
+        start, pairs = _pointer(context, builder, array, given, pair), ir.VectorType(pair, count)(None)
         for lane in map(_INDEX, range(count)):
             place = builder.zext(builder.extract_element(given[2], lane), pair)
             pairs = builder.insert_element(pairs, builder.load(builder.gep(start, [place]), align=4), lane)
@@ -166,11 +168,11 @@ def _define(operations: tuple[Callable, ...], on_floats: str | None, on_integers
         overload(operation)(choose)
 
 
-def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any, to: Any) -> Any:
+def _pointer(context: Any, builder: Any, kind: Any, given: Any, to: Any) -> Any:
+    """To the element at index `given[1]` of the array `given[0]`."""
     assert kind.layout == "C"
-    return builder.bitcast(
-        builder.gep(context.make_array(kind)(context, builder, array).data, [index]), to.as_pointer()
-    )
+    start = context.make_array(kind)(context, builder, given[0]).data
+    return builder.bitcast(builder.gep(start, [given[1]]), to.as_pointer())
 
 
 def _in_every_lane(builder: Any, value: Any, count: int) -> Any:

@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 import raysearch
+from benchmarks.speed import inputs
 from benchmarks.speed.timing import Row, cpu_seconds
 from raysearch import streams
 from raysearch.cw import prior
-from raysearch.runs.settings import resolve_run
+from raysearch.runs.search.like import like
+from raysearch.runs.settings import resolve_case, resolve_run
 from raysearch.runs.window_task import WindowTask
 from tests.lal_reference import lal_windows
 
@@ -40,10 +42,15 @@ def noise() -> Iterator[Row]:
 
 
 def lines() -> Iterator[Row]:
-    def batches(case: str) -> Callable[[], object]:
-        task, starts = WindowTask(resolve_run({"case": case, "bank_size": 256})), itertools.count(step=128)
-        source = task.source([recipe() for recipe in task.bank_blocks()])
+    """Crops for the large-kernel network's power form, and whole windows for its paper form."""
+
+    def batches(case: raysearch.Case, form: str) -> Callable[[], object]:
+        task = WindowTask(resolve_run({"case": case, "bank_size": 256, "model.form": form}))
+        source, starts = task.source([recipe() for recipe in task.bank_blocks()]), itertools.count(step=128)
         return lambda: source("train", next(starts), 128)
 
-    ours, bound = cpu_seconds(batches("allsky-20-lines"), batches("allsky-20"))
-    yield Row("A training example of `allsky-20-lines`", ours / 128, "one in Gaussian noise", bound / 128)
+    own_files = resolve_case(like(inputs.sfts(10), (50, 52), {})["case"])
+    for label, case in (("`allsky-20-lines`", raysearch.get_case("allsky-20-lines")), ("ten days of SFTs", own_files)):
+        for shape, form in (("crop", "power"), ("window", "paper")):
+            ours, bound = cpu_seconds(batches(case, form), batches(case.replace(noise=None), form), rounds=9)
+            yield Row(f"A training {shape} of {label}", ours / 128, "one in Gaussian noise", bound / 128)

@@ -33,7 +33,7 @@ class ClassQuality:
     whitened_overlap: float  # median, weighted by the design spectrum as a detector sees it
     agreement: float  # share of the sample that no other class fits better
 
-    def distances(self, prior: "ClassQuality") -> dict[str, float]:
+    def distances(self, prior: ClassQuality) -> dict[str, float]:
         """Kolmogorov-Smirnov distance of each parameter from the same fit to draws from the prior."""
         return {
             name: float(scipy.stats.ks_2samp(values, prior.fit.parameters[name], method="asymp").statistic)

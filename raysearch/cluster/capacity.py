@@ -48,7 +48,7 @@ class Capacity:
     """The nodes at the autoscaler's maximum. None if they cannot be seen, as under KubeRay or Slurm."""
 
     @classmethod
-    def now(cls) -> "Capacity":
+    def now(cls) -> Capacity:
         running = running_nodes()
         if session.is_private():
             return cls(running, running)

@@ -72,7 +72,7 @@ class RayEngine(contextlib.ExitStack):
         ):
             training.fit(task, folder, layout, store)
 
-    def tune(self, sweep: "Sweep") -> None:
+    def tune(self, sweep: Sweep) -> None:
         _ = self.capacity  # Tune reads our defaults when it is imported
         from raysearch.cluster import tuning
 

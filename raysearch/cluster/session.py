@@ -18,7 +18,7 @@ from raysearch import imports
 from raysearch.errors import InputError
 from raysearch.models.networks import TENSORFLOW_DEFAULTS
 
-RAY_VERSIONS = SpecifierSet(">=2.52,<2.62")  # as in pyproject.toml, which a submitted job does not install
+RAY_VERSIONS = SpecifierSet(">=2.61,<2.62")  # as in pyproject.toml, which a submitted job does not install
 ANSWER_SECONDS = 20  # for a head to answer; Ray itself would keep trying for many minutes
 DEFAULTS = {
     "RAY_USAGE_STATS_ENABLED": "0",

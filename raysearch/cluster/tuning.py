@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from raysearch.runs.sweep.trials import Sweep, Trial
 
 
-def tune(sweep: "Sweep", layout_of: Callable[[Task], TrainerLayout]) -> None:
+def tune(sweep: Sweep, layout_of: Callable[[Task], TrainerLayout]) -> None:
     """Run the sweep's trials, as many at a time as the running nodes hold."""
     if not (first := sweep.next_trial(layout_of)):
         return
@@ -74,7 +74,7 @@ def _run_trial(store: Any, variables: dict[str, str], config: dict[str, Any]) ->
 class _Asha(ASHAScheduler):
     """Asks a weak trial's loop to end. Were Tune to kill the trial, its trainer's cores would stay reserved."""
 
-    def __init__(self, sweep: "Sweep", task: Task) -> None:
+    def __init__(self, sweep: Sweep, task: Task) -> None:
         """Trials are judged by the metric, and on the time scale, of `task`."""
         halfway = task.training.epochs // 2 + 1  # these networks start slowly
         metric, mode = str(task.monitor), "max" if task.maximise else "min"
@@ -98,7 +98,7 @@ class _Proposals(Searcher):
     A trial that waited in Ray would hold several processes, and would have been proposed from fewer results.
     """
 
-    def __init__(self, sweep: "Sweep", first: "Trial", layout_of: Callable[[Task], TrainerLayout]) -> None:
+    def __init__(self, sweep: Sweep, first: Trial, layout_of: Callable[[Task], TrainerLayout]) -> None:
         super().__init__(first.task.monitor, "max" if first.task.maximise else "min")
         self._sweep, self._layout_of = sweep, layout_of
         self.layout = layout_of(first.task)  # the latest trial's, which stands for those to come

@@ -59,7 +59,7 @@ class Bank:
         self.params = {key: np.concatenate([params[key] for _, params in blocks])[:size] for key in keys}
 
     @classmethod
-    def build(cls, case: Case, seed: int, size: int, split: str = "train") -> "Bank":
+    def build(cls, case: Case, seed: int, size: int, split: str = "train") -> Bank:
         return cls([recipe() for recipe in recipes(case, seed, size, split)], size, split)
 
     def draw(self, rng: np.random.Generator, n: int, bins: int, weakest_of: int = 1) -> Block:

@@ -82,7 +82,7 @@ def linearised(
     """
     firsts, sky_slopes = here.first_blocks(edges), _pattern_slopes(here) if "alpha" in free else {}
     rows = []
-    for part in map(slice, firsts[:-1], firsts[1:]):
+    for part in map(slice, firsts[:-1], firsts[1:], strict=True):
         patterns = here.patterns[:, part].reshape(-1, 2)
         to_amplitudes = patterns @ fstatistic.inverse(patterns.T @ patterns)
         amplitudes = here.values[:, part].ravel() @ to_amplitudes

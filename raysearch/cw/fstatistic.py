@@ -86,7 +86,7 @@ class Baseband:
         """The data plus one signal, whose `h0` is in units of sqrt(Sn)."""
         return self._plus(params, source.pattern_amplitudes(*(params[key] for key in source.AMPLITUDE)))
 
-    def without(self, fitted: "Demodulated") -> Self:
+    def without(self, fitted: Demodulated) -> Self:
         """The data less the signal that fits them best."""
         return self._plus(fitted.params, -fitted.best_amplitudes())
 
@@ -141,13 +141,13 @@ class Demodulated:
         """[detector, block, 2]: the antenna patterns a and b, times the gain."""
         return geometry.antenna_patterns(self.sampled, *(self.params[key] for key in source.SKY)) * self.gain[..., None]
 
-    def at(self, params: Source) -> "Demodulated":
+    def at(self, params: Source) -> Demodulated:
         """The same for a source nearby, whose frequency differs by far less than one cycle a block."""
         cycles = source.phase(self.sampled, params)[0]
         values = self.values * phasor(self.cycles - cycles)
         return Demodulated(params, values, self.gain, self.sampled, cycles)
 
-    def only(self, chosen: np.ndarray) -> "Demodulated":
+    def only(self, chosen: np.ndarray) -> Demodulated:
         """The same with a gap wherever the bool `chosen` [detector, block] is false."""
         return replace(self, values=self.values * chosen, gain=self.gain * chosen)
 

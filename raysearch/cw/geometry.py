@@ -39,7 +39,7 @@ class Geometry:
     tensor: np.ndarray  # [detector, time, 6] in the order of TENSOR_ENTRIES
     weight: np.ndarray  # [detector, time], see Observation
 
-    def part(self, chosen: slice | np.ndarray) -> "Geometry":
+    def part(self, chosen: slice | np.ndarray) -> Geometry:
         """The geometry at some of the times."""
         arrays = (self.position, self.velocity, self.einstein, self.from_sun, self.tensor, self.weight)
         return Geometry(self.start, self.times[chosen], *(np.ascontiguousarray(each[:, chosen]) for each in arrays))

@@ -9,23 +9,44 @@ _kernel = numba.njit(cache=True, fastmath={"contract", "reassoc"}, nogil=True, e
 
 
 @_kernel
-def series(
-    rate: np.ndarray, wander: np.ndarray, gate: np.ndarray, weight: np.ndarray, amplitude: np.ndarray
-) -> np.ndarray:
-    """complex64 [line, sample] whose squares sum to those of `amplitude` [line].
+def fill(
+    out: np.ndarray,
+    rate: np.ndarray,
+    amplitude: np.ndarray,
+    detector: np.ndarray,
+    wander: np.ndarray,
+    gate: np.ndarray,
+    modes: np.ndarray,
+    integrals: np.ndarray,
+    weight: np.ndarray,
+) -> None:
+    """Make `out`, complex64 [line, sample], series whose squares sum to those of `amplitude` [line].
 
-    A line turns by `rate` [line] cycles a sample, plus `wander` cycles. It follows `weight`, and is off where `gate`
-    is below -1. These three are [line, sample].
+    A line turns by `rate` [line] cycles a sample, plus `wander @ integrals` cycles. It follows its `detector`'s
+    `weight` [detector, sample], and is off where `gate @ modes` is below -1.
     """
-    out = np.empty(wander.shape, np.complex64)
+    cycles, envelope = np.empty(out.shape[1], np.float32), np.empty(out.shape[1], np.float32)
     for i in range(len(out)):
-        envelope = weight[i] * (gate[i] >= -1)
-        scale = np.complex64(amplitude[i] / np.sqrt((envelope**2).sum() + 1e-30))
+        _combine(wander[i], integrals, cycles)
+        _combine(gate[i], modes, envelope)
+        own, energy, step = weight[detector[i]], np.float32(1e-30), rate[i]
         for k in range(len(envelope)):
-            cycles = rate[i] * k + wander[i, k]
-            cos, sin = turn(np.float32(cycles - np.rint(cycles)))
-            out[i, k] = scale * np.complex64(complex(envelope[k] * cos, envelope[k] * sin))
-    return out
+            envelope[k] = own[k] if envelope[k] >= -1 else 0
+            energy += envelope[k] * envelope[k]
+            cycles[k] += np.float32(step * np.int32(k) - np.rint(step * np.int32(k)))
+        scale, row = np.complex64(amplitude[i] / np.sqrt(energy)), out[i]
+        for k in range(len(envelope)):
+            cos, sin = turn(cycles[k])
+            row[k] = scale * np.complex64(complex(envelope[k] * cos, envelope[k] * sin))
+
+
+@_kernel
+def _combine(vector: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    """out = vector @ rows, which for most lines is zero."""
+    if vector.any():
+        np.dot(vector, rows, out)
+    else:
+        out[:] = 0
 
 
 @_kernel

@@ -82,10 +82,12 @@ def _teeth(instrument: Instrument, rng: np.random.Generator, per_hz: float, widt
     """Each line's family, numbered from 0, and its frequency from 0 to `width` Hz. A line alone is a family of one."""
     low, high = COMB_SPACINGS
     teeth_per_hz = (1 / low - 1 / high) / math.log(high / low)  # of the mean comb
-    combs = rng.poisson(per_hz * instrument.comb_share / teeth_per_hz)
+    combs = per_hz * instrument.comb_share / teeth_per_hz
     alone = rng.poisson(per_hz * (1 - instrument.comb_share) * width)
-    spacing = np.append(_log_uniform(rng, COMB_SPACINGS, combs), np.full(alone, width))
-    first = spacing * rng.uniform(size=len(spacing))
+    # Most combs have no tooth in a narrow band. Only those are drawn whose first lies within this share of a spacing.
+    reach = min(1, width / low)
+    spacing = np.append(_log_uniform(rng, COMB_SPACINGS, rng.poisson(combs * reach)), np.full(alone, width))
+    first = spacing * rng.uniform(size=len(spacing)) * np.repeat([reach, 1], [len(spacing) - alone, alone])
     spacing, first = spacing[first < width], first[first < width]
     counts = np.ceil((width - first) / spacing).astype(int)
     family = np.repeat(np.arange(len(counts)), counts)
@@ -99,19 +101,22 @@ def _log_uniform(rng: np.random.Generator, limits: tuple[float, float], n: int) 
 
 def _strips(case: Case, lines: Lines, place: np.ndarray, width: int, rng: np.random.Generator) -> np.ndarray:
     """complex64 [line, segment, bin] of lines at `place` bins within strips of `width`."""
-    import scipy.fft
+    import pyfftw
 
     from raysearch.cw import line_kernels
 
-    modes, integrals, weight = _functions_of_time(case.observation, case.segments * width)
-    series = line_kernels.series(
+    series, strips = (pyfftw.empty_aligned((len(place), case.segments, width), np.complex64) for _ in range(2))
+    line_kernels.fill(
+        series.reshape(len(place), -1),
         place / width,
-        lines.wander.astype(np.float32) @ integrals,
-        lines.gate.astype(np.float32) @ modes,
-        weight[lines.detector],
-        np.sqrt(lines.power) * np.exp(1j * rng.uniform(0, math.tau, len(place))),
+        np.sqrt(lines.power / width) * np.exp(1j * rng.uniform(0, math.tau, len(place))),
+        lines.detector,
+        lines.wander.astype(np.float32),
+        lines.gate.astype(np.float32),
+        *_functions_of_time(case.observation, case.segments * width),
     )
-    return scipy.fft.fft(series.reshape(len(place), case.segments, width), norm="ortho", overwrite_x=True)
+    pyfftw.FFTW(series, strips, flags=["FFTW_ESTIMATE"]).execute()
+    return strips
 
 
 @functools.lru_cache(maxsize=8)

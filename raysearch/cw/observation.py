@@ -21,6 +21,10 @@ class Observation:
     span: float
     weights: tuple[tuple[Interval, ...], ...] | None = None
 
+    def __hash__(self) -> int:
+        """It is the key of many caches, and all its weights would take long to hash."""
+        return hash((self.detectors, self.start, self.span, *(rows[:8] for rows in self.weights or ())))
+
     def weight(self, times: np.ndarray, interval: float = 1.0) -> np.ndarray:
         """The mean weight [detector, time] over `interval` seconds around `times` (s after the start)."""
         if self.weights is None:

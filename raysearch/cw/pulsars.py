@@ -151,7 +151,7 @@ class Pulsar:
     def _matching(self, pattern: str) -> list[str]:
         return [key for key in self.lines if re.fullmatch(pattern, key)]
 
-    def _without(self, keys: list[str]) -> "Pulsar":
+    def _without(self, keys: list[str]) -> Pulsar:
         return replace(self, lines={key: value for key, value in self.lines.items() if key not in keys})
 
     @functools.cached_property

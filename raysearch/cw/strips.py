@@ -26,7 +26,7 @@ class Strips:
         """[n, detector, segment] the offsets within windows that begin at `first_bin`."""
         return self.offsets - np.asarray(first_bin, np.int64).reshape(-1, 1, 1)
 
-    def trimmed(self, width: int) -> "Strips":
+    def trimmed(self, width: int) -> Strips:
         """The central `width` bins of every strip."""
         cut = max(self.values.shape[-1] - width, 0) // 2
         return Strips(self.values[..., cut : cut + width].copy(), self.offsets + cut)

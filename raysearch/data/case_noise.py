@@ -128,7 +128,7 @@ def _replace_some(case: Case, split: str, rng: np.random.Generator, windows: np.
             windows[row] = _files(case).scrambled(part_for(split), rng, windows.shape[2], on_line)
 
 
-def _files(case: Case) -> "RealNoise":
+def _files(case: Case) -> RealNoise:
     from raysearch.data import real_noise
 
     return real_noise.of(case)

@@ -29,7 +29,7 @@ def fingerprint(sft_sets: Sequence[dataset.SftSet], lines: Sequence[str]) -> str
 
 
 @functools.lru_cache(maxsize=4)
-def of(case: Case) -> "RealNoise":
+def of(case: Case) -> RealNoise:
     """The noise of the case's files. A process opens them once, for windows of any width."""
     assert case.noise and case.noise.files
     files = case.noise.files
@@ -38,7 +38,7 @@ def of(case: Case) -> "RealNoise":
 
 
 @functools.lru_cache(maxsize=1)
-def _opened(case: Case) -> "RealNoise":
+def _opened(case: Case) -> RealNoise:
     return RealNoise(case)
 
 

@@ -77,6 +77,7 @@ def _levels(data: SftSet, sub_bands: list[range]) -> tuple[np.ndarray, np.ndarra
 def _judge(data: SftSet, levels: np.ndarray, means: np.ndarray, bins: int) -> tuple[np.ndarray, ...]:
     """For each SFT of a sub-band: whether it is too quiet, whether too loud, and its level over that of the bulk."""
     present = means > 0
+    total = int(present.sum())
     levels = np.maximum(levels, floor.least_level(means[present]))
     median = np.quantile(levels[present], 0.5, method="lower")
     present &= levels > median / FAR
@@ -84,13 +85,13 @@ def _judge(data: SftSet, levels: np.ndarray, means: np.ndarray, bins: int) -> tu
     # A level from few bins scatters, so a single SFT must also be quieter than chance allows.
     independent = floor.bins_in_median(bins)
     by_chance = special.gammaincinv(independent, floor.OUTLIER_CHANCE) / special.gammaincinv(independent, BULK_FROM)
-    bulk = _bulk(levels[present], (means > 0).sum())
+    bulk = _bulk(levels[present], total)
     present &= levels > bulk * min(QUIET, by_chance)
 
     relative = np.zeros(len(levels))
     groups = floor.level_groups(data.starts[present], data.duration, bins)
     pooled = floor.pooled(levels[present], groups, independent)
-    relative[present] = pooled / _bulk(pooled, (means > 0).sum())
+    relative[present] = pooled / _bulk(pooled, total)
     return relative < QUIET, levels > median * FAR, relative
 
 

@@ -23,7 +23,7 @@ Table = dict[str, np.ndarray]
 class Folder:
     """`location` is a path, made absolute at once, or a URI that PyArrow knows, such as s3://bucket/key."""
 
-    def __init__(self, location: "str | os.PathLike[str] | Folder") -> None:
+    def __init__(self, location: str | os.PathLike[str] | Folder) -> None:
         text = str(location).removeprefix("file://")
         self.is_local = "://" not in text
         if self.is_local:
@@ -56,7 +56,7 @@ class Folder:
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return Folder, (str(self),)
 
-    def __truediv__(self, name: str) -> "Folder":
+    def __truediv__(self, name: str) -> Folder:
         return Folder(f"{self.location}/{name}{self._query}")
 
     @property

@@ -230,7 +230,7 @@ def _text_parts(path: str, first: int, stop: int) -> Iterator[np.ndarray]:
     """Samples `first` to `stop`. GWpy's reader needs a column of times, which GWOSC lacks, so rows get a number."""
     with _open_text(path) as file:
         rows = itertools.islice((line for line in file if line.strip() and line[0] != "#"), first, stop)
-        while text := "".join(map("{}|{}".format, range(_ROWS_AT_ONCE), rows)):
+        while text := "".join(map("{}|{}".format, range(_ROWS_AT_ONCE), rows, strict=False)):
             with tempfile.NamedTemporaryFile("w", encoding="utf-8") as part:
                 part.write(text)
                 part.flush()

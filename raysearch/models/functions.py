@@ -4,8 +4,10 @@ import contextlib
 import functools
 import importlib
 import inspect
+import io
 import sys
 import sysconfig
+from annotationlib import Format, get_annotations
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
@@ -13,7 +15,7 @@ from typing import Any
 
 from raysearch.errors import InputError
 
-_NAMED: dict[str, "NetworkFunction"] = {}
+_NAMED: dict[str, NetworkFunction] = {}
 
 
 class NetworkFunction:
@@ -48,25 +50,41 @@ def named(label: str) -> NetworkFunction | None:
 
 def declare(model: str | Callable[..., Any], label: str | None = None) -> NetworkFunction:
     """Take a function from the user, importing it if it is given as "module:function". Its label is that name."""
-    import cloudpickle
-
     from raysearch.models.networks import import_keras
 
     import_keras()  # with our defaults, before the user's module does
     function = _imported(model) if isinstance(model, str) else model
     inner = getattr(function, "func", function)  # of a functools.partial
     label = label or f"{inner.__module__}:{getattr(inner, '__name__', type(inner).__name__)}"
-    parameters = list(inspect.signature(function).parameters.values())
+    # Its annotations may name what only a type checker imports.
+    parameters = list(inspect.signature(function, annotation_format=Format.FORWARDREF).parameters.values())
     if not parameters:
         raise InputError(f"{label} must take the case as its first argument")
     keywords = [each for each in parameters[1:] if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
     with _sent_whole(_users_modules(inner)):
         try:
-            pickled = cloudpickle.dumps(function)
+            pickled = _pickled(function)
         except Exception as error:
             raise InputError(f"{label} uses something that cannot be sent to workers: {error}") from error
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
     return NetworkFunction(label, pickled, {each.name: each.default for each in keywords}, takes_any)
+
+
+def _pickled(function: Callable[..., Any]) -> bytes:
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, part: Any) -> Any:
+            """cloudpickle evaluates annotations, so those that only a type checker can resolve become text."""
+            if inspect.isfunction(part):
+                try:
+                    get_annotations(part)
+                except NameError:
+                    part.__annotations__ = get_annotations(part, format=Format.STRING)
+            return super().reducer_override(part)
+
+    Pickler(content := io.BytesIO()).dump(function)
+    return content.getvalue()
 
 
 def _imported(text: str) -> Callable[..., Any]:

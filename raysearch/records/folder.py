@@ -39,18 +39,18 @@ class RunFolder(Folder):
         self.tracked = tracked  # whether jobs in it are mirrored to MLflow
 
     @classmethod
-    def at(cls, folder: Folder) -> "RunFolder":
+    def at(cls, folder: Folder) -> RunFolder:
         return folder if isinstance(folder, RunFolder) else cls(folder)
 
-    def for_job(self, job: str) -> "RunFolder":
+    def for_job(self, job: str) -> RunFolder:
         """This folder, for files that follow from the settings and inputs recorded for `job`."""
         return self._making_from(self._job_record(job)["made_from"])
 
-    def depending_on(self, *more: Any) -> "RunFolder":
+    def depending_on(self, *more: Any) -> RunFolder:
         """This folder, for files that also follow from `more`, such as the sha256 of a network trained here."""
         return self._making_from(fingerprints.of([self.made_from, *more]))
 
-    def _making_from(self, made_from: str) -> "RunFolder":
+    def _making_from(self, made_from: str) -> RunFolder:
         view = RunFolder(self, tracked=self.tracked)
         view.made_from = made_from
         return view

@@ -28,7 +28,7 @@ def with_data_case(given: Mapping[str, Any]) -> layers.Layer:
     return rest
 
 
-def with_default_case(given: Mapping[str, Any], engine: "Engine") -> layers.Layer:
+def with_default_case(given: Mapping[str, Any], engine: Engine) -> layers.Layer:
     """If no case was given: the 20 Hz case of `search`, at the paper's size if there are GPUs, else the short one."""
     rest = dict(given)
     search, case = rest.pop("search", "allsky"), rest.get("case", {})

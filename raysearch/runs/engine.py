@@ -24,7 +24,7 @@ class Engine(Protocol):
     def train(self, task: Task, folder: Folder) -> None:
         """Train or resume, leaving model.keras and history.parquet in `folder`."""
 
-    def tune(self, sweep: "Sweep") -> None:
+    def tune(self, sweep: Sweep) -> None:
         """Run trials until the sweep has no more."""
 
     def pool(self, setup: Callable[[], Any], gpu: bool = True) -> contextlib.AbstractContextManager[parallel.Pool]:
@@ -48,7 +48,7 @@ class LocalEngine:
         with watch_training(task, folder):
             loop.train(task, folder, feed, loop.Worker())
 
-    def tune(self, sweep: "Sweep") -> None:
+    def tune(self, sweep: Sweep) -> None:
         """One trial after another, each to its end: stopping early is Ray Tune's part."""
         while trial := sweep.next_trial(lambda task: check_memory(task.memory_bytes())):
             trial.attempt(self.train)

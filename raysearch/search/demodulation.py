@@ -54,13 +54,13 @@ class TrackData:
     label: str = "searched"
 
     @classmethod
-    def of(cls, sets: Sequence[SftSet], spectra: Mapping[str, np.ndarray] | None = None) -> "TrackData":
+    def of(cls, sets: Sequence[SftSet], spectra: Mapping[str, np.ndarray] | None = None) -> TrackData:
         """All of `sets`, from their first sample."""
         start, end = min(each.starts[0] for each in sets), max(each.starts[-1] + each.duration for each in sets)
         observation = Observation(tuple(each.detector for each in sets), float(start), float(end - start))
         return cls(sets, observation, spectra or {})
 
-    def screened_for(self, params: Source) -> "TrackData":
+    def screened_for(self, params: Source) -> TrackData:
         """Without the SFTs that are unfit along a source's track. Refuses files that do not hold it."""
         low, high = (float(edge[0]) for edge in tracks.extent(self.observation, params))
         for each in self.sets:

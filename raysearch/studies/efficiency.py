@@ -17,7 +17,7 @@ class Estimate:
     draws: np.ndarray  # plausible true values; draw i goes with draw i of the threshold
 
     @classmethod
-    def around(cls, value: float, draws: np.ndarray) -> "Estimate":
+    def around(cls, value: float, draws: np.ndarray) -> Estimate:
         low, high = np.quantile(draws, [0.025, 0.975])
         return cls(float(value), float(min(low, value)), float(max(high, value)), draws)
 

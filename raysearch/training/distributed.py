@@ -43,7 +43,7 @@ class DistributedStep:
         sums: list[Any] = []
         for x, y in batches:
             terms = self._gradients(x, y)
-            sums = list(map(tf.add, sums, terms)) if sums else terms
+            sums = list(map(tf.add, sums, terms, strict=True)) if sums else terms
         loss, *gradients = self._sum(sums)
         self._apply(gradients)
         return {"loss": float(loss)}

@@ -49,9 +49,9 @@ def survive(cluster, job, progress, *faults):
 
 
 def assert_another_ray_is_refused(cluster, tmp_path):
-    script = "import ray, sys; ray.__version__ = '2.60.99'; from raysearch.cli.main import main; sys.exit(main())"
+    script = "import ray, sys; ray.__version__ = '2.61.99'; from raysearch.cli.main import main; sys.exit(main())"
     with cluster.job("-c", script, "train", "--out", tmp_path / "refused", program=sys.executable) as job:
-        assert re.search("cannot join the Ray cluster.*Ray: 2.60.99", finish(job, 2), re.DOTALL)
+        assert re.search("cannot join the Ray cluster.*Ray: 2.61.99", finish(job, 2), re.DOTALL)
 
 
 def test_training(cluster, tmp_path):

@@ -15,12 +15,16 @@ from raysearch.runs.settings import resolve_run
 LOCAL = {"engine": "local", "tracking": False}
 MODULE = """
 import pathlib
+import typing
 import keras
 from my_layers import Power
 
+if typing.TYPE_CHECKING:
+    from raysearch import Case
+
 pathlib.Path("imported").touch()
 
-def plain(case, width=3, kernel=(1, 4)):
+def plain(case: Case, width=3, kernel=(1, 4)):
     window = keras.Input(case.shape)
     x = keras.layers.GlobalMaxPooling2D()(keras.layers.Conv2D(width, kernel)(window))
     return keras.Model(window, keras.layers.Dense(1)(x))

@@ -66,11 +66,11 @@ class BestModels:
     span: np.ndarray  # s over which energy was summed; 0 for a template
     time: np.ndarray  # s from the snippet's start
 
-    def top(self, rank: int = 0) -> "BestModels":
+    def top(self, rank: int = 0) -> BestModels:
         """Only the best of all groups, or the next best, and so on; arrays are [n]."""
         return self.rows((np.arange(len(self.log_odds)), np.argsort(-self.log_odds, axis=1)[:, rank]))
 
-    def rows(self, chosen: np.ndarray | tuple[np.ndarray, np.ndarray]) -> "BestModels":
+    def rows(self, chosen: np.ndarray | tuple[np.ndarray, np.ndarray]) -> BestModels:
         return BestModels(self.log_odds[chosen], self.filter[chosen], self.span[chosen], self.time[chosen])
 
 

@@ -35,7 +35,9 @@ class CascadeDetector(Detector):
         """The best signals in each window, with the columns of `candidates`."""
         if self._among_lines:
             found = [self._among_lines.peaks(*each) for each in zip(windows, first_bins, strict=True)]
-            inputs = map(functools.partial(line_ranking.inputs, self._among_lines), found, windows, first_bins)
+            inputs = map(
+                functools.partial(line_ranking.inputs, self._among_lines), found, windows, first_bins, strict=True
+            )
             statistic = line_ranking.statistic(self._logits(np.concatenate(list(inputs))))
         else:
             found = self.matched.search(windows, first_bins)

@@ -59,7 +59,7 @@ def build(case: Case, width: int, offsets: np.ndarray) -> Any:
 class PeakRecipe:
     """Makes one block of examples when called: the loudest peaks of narrow windows, a third with a signal."""
 
-    settings: "CascadeSettings"
+    settings: CascadeSettings
     case: Case
     seed: int
     split: str
@@ -99,12 +99,12 @@ class PeakBank:
         return self._inputs[chosen], self._is_signal[chosen, None].astype(np.float32)
 
 
-def recipes(settings: "CascadeSettings", case: Case, seed: int, size: int, split: str) -> list[PeakRecipe]:
+def recipes(settings: CascadeSettings, case: Case, seed: int, size: int, split: str) -> list[PeakRecipe]:
     return [PeakRecipe(settings, case, seed, split, index) for index in range(math.ceil(size / BLOCK_SIZE))]
 
 
 @functools.lru_cache(maxsize=1)
-def _narrow(settings: "CascadeSettings", case: Case) -> AmongLines:
+def _narrow(settings: CascadeSettings, case: Case) -> AmongLines:
     """On the narrowest windows that hold every signal, in which a search costs least."""
     narrowest = case.replace(window_band=None)
     return AmongLines(settings.matched_filter(narrowest if narrowest.bins < case.bins else case))

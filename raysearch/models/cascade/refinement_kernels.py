@@ -1,5 +1,7 @@
 """`arrays.try_codewords` and `arrays.amplitudes` as Numba loops. Each lane of a vector is one candidate."""
 
+from typing import Any
+
 import numba
 import numpy as np
 from numpy import float32, int32
@@ -176,7 +178,7 @@ def _add_noise(noise: Array, out: Array) -> None:
 
 
 @_inlined
-def _add_turned(sums: Amplitudes, values: Amplitudes, cos: float | Vector, sin: float | Vector) -> Amplitudes:
+def _add_turned(sums: Amplitudes, values: Amplitudes, cos: Any, sin: Any) -> Amplitudes:
     ra, ia, rb, ib = values
     return (
         sums[0] + cos * ra - sin * ia,

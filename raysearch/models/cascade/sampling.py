@@ -20,7 +20,7 @@ class Cut:
     length: int  # samples a part
 
     @classmethod
-    def of(cls, case: Case, duration: float, *, odd: bool = False) -> "Cut":
+    def of(cls, case: Case, duration: float, *, odd: bool = False) -> Cut:
         """Parts of about `duration` seconds; of an odd length, they have a middle sample."""
         length = math.ceil(case.segments * case.bins / max(1, round(case.span / duration)))
         return cls(case, max(1, length - (odd and length % 2 == 0)))

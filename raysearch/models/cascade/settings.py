@@ -97,13 +97,13 @@ class CascadeSettings(ModelSettings):
             offsets = calibration.fit(self.matched_filter(case), self.calibration_windows)
         return line_ranking.build(case, self.width, offsets) if case.noise else ranking.build(self.width, offsets)
 
-    def detector(self, case: Case, network: Any = None) -> "CascadeDetector":
+    def detector(self, case: Case, network: Any = None) -> CascadeDetector:
         """With no `network` the statistic is plain 2F, which needs no training and no Keras."""
         from raysearch.models.cascade.detector import CascadeDetector
 
         return CascadeDetector(self.matched_filter(case), network)
 
-    def matched_filter(self, case: Case) -> "MatchedFilter":
+    def matched_filter(self, case: Case) -> MatchedFilter:
         from raysearch.models.cascade.matched_filter import MatchedFilter
 
         self.check(case)

@@ -52,7 +52,7 @@ class _Cover(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4)
-def design(settings: "CompactSettings", case: Case) -> CompactDesign:
+def design(settings: CompactSettings, case: Case) -> CompactDesign:
     """The most sensitive stretch for the filters, and the longest coherence that the codewords cover."""
     rng = streams.generator(0, "train/compact-design")
     points = draw_points(case, rng, POINTS_A_TEMPLATE * settings.filters * settings.head_filters)
@@ -121,7 +121,7 @@ def starting_weights(plan: CompactDesign) -> dict[str, np.ndarray]:
     }
 
 
-def stretch_lengths(settings: "CompactSettings", case: Case) -> list[float]:
+def stretch_lengths(settings: CompactSettings, case: Case) -> list[float]:
     """Candidates in segments, longest first."""
     wanted = [settings.stretch_duration] if settings.stretch_duration else DAY * np.array(STRETCH_DAYS)
     ratios = np.minimum(wanted, case.span) / case.segment_duration
@@ -129,16 +129,14 @@ def stretch_lengths(settings: "CompactSettings", case: Case) -> list[float]:
     return sorted(map(float, lengths), reverse=True)
 
 
-def block_bins(settings: "CompactSettings", case: Case, stretch_segments: float) -> int:
+def block_bins(settings: CompactSettings, case: Case, stretch_segments: float) -> int:
     """The width nearest to `block_band`, or to half a window, that gives a stretch whole samples."""
     wanted = min(settings.block_band * case.segment_duration, case.bins / 2)
     whole = [bins for bins in BLOCK_BINS if bins * stretch_segments % 1 == 0]
     return min(whole, key=lambda bins: abs(math.log(bins / wanted)))
 
 
-def _cover(
-    stretches: StretchModel, points: np.ndarray, settings: "CompactSettings", rng: np.random.Generator
-) -> _Cover:
+def _cover(stretches: StretchModel, points: np.ndarray, settings: CompactSettings, rng: np.random.Generator) -> _Cover:
     """Cut the prior into patches. Longer stretches sum less noise, but their filters catch less signal."""
     from scipy.special import chdtri
 
@@ -155,7 +153,7 @@ def _cover(
     return _Cover(handicap * (chdtri(freedom, KEPT_SHARE) - freedom) / caught, stretches, centres, taps)
 
 
-def _fan(stretches: StretchModel, offsets: np.ndarray, settings: "CompactSettings") -> tuple[int, float]:
+def _fan(stretches: StretchModel, offsets: np.ndarray, settings: CompactSettings) -> tuple[int, float]:
     """How many slopes cover the signals at `offsets` from their filters, and their step in bins a stretch."""
     reach = np.quantile(abs(stretches.slope(offsets)), SLOPE_COVERAGE)
     step = settings.slope_step / stretches.count
@@ -164,7 +162,7 @@ def _fan(stretches: StretchModel, offsets: np.ndarray, settings: "CompactSetting
 
 
 def _longest_coherence(
-    stretches: StretchModel, offsets: np.ndarray, settings: "CompactSettings", rng: np.random.Generator
+    stretches: StretchModel, offsets: np.ndarray, settings: CompactSettings, rng: np.random.Generator
 ) -> tuple[int, np.ndarray]:
     """The fewest groups of stretches whose phases a codebook covers well enough, and that codebook."""
     for groups in sorted({math.ceil(stretches.count / length) for length in range(1, stretches.count + 1)}):

@@ -20,7 +20,7 @@ POWER_STAGES = (
 )  # channels outside and inside a block; further stages repeat the last
 
 
-def paper_form(settings: "LargeKernelSettings", case: Case, stride: int) -> keras.Model:
+def paper_form(settings: LargeKernelSettings, case: Case, stride: int) -> keras.Model:
     """From the paper's table of layers. It gives one logit for a window."""
     wide, narrow = _channels(settings.width), _channels(settings.stem_width or settings.width)
     window = keras.Input(case.shape)
@@ -39,7 +39,7 @@ def paper_form(settings: "LargeKernelSettings", case: Case, stride: int) -> kera
     return keras.Model(window, layers.Dense(1, dtype="float32")(x), name="large_kernel")
 
 
-def power_form(settings: "LargeKernelSettings", case: Case) -> keras.Model:
+def power_form(settings: LargeKernelSettings, case: Case) -> keras.Model:
     """For any number of bins. It gives logits [batch, place, kind].
 
     A signal's evidence is a sum of powers, so the trunk is linear, and only the blocks' branches have activations.

@@ -35,7 +35,7 @@ class Layout:
 
     @classmethod
     @functools.lru_cache(maxsize=16)
-    def of(cls, case: Case, stretch_duration: float | None) -> "Layout":
+    def of(cls, case: Case, stretch_duration: float | None) -> Layout:
         """By default the longest stretch that is affordable, up to a day: after one, the Earth's rotation repeats."""
         joined = int(np.clip(round((stretch_duration or DAY) / case.segment_duration), 1, case.segments))
         while not stretch_duration and joined > 1 and joined * case.signal_width(joined) > MOST_SWEEP:
@@ -83,7 +83,7 @@ class Kinds:
 
     @classmethod
     @functools.lru_cache(maxsize=4)
-    def of(cls, case: Case, layout: Layout, count: int) -> "Kinds":
+    def of(cls, case: Case, layout: Layout, count: int) -> Kinds:
         return cls(case, layout, count)
 
     def targets(self, bins: int, params: Params, rows: slice, count: int) -> np.ndarray:

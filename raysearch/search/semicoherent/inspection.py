@@ -56,7 +56,7 @@ class Known(NamedTuple):
     view: int
 
     @classmethod
-    def of(cls, params: Source, view: int) -> "Known":
+    def of(cls, params: Source, view: int) -> Known:
         return cls(tuple((key, params[key]) for key in source.phase_parameters(params)), int(view))
 
 

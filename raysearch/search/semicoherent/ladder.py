@@ -48,12 +48,12 @@ class Finalists(NamedTuple):
     antenna: np.ndarray  # [n, detector, stretch, 2, 2]: their covariance in noise
 
     @classmethod
-    def joined(cls, parts: Sequence["Finalists"]) -> "Finalists":
+    def joined(cls, parts: Sequence[Finalists]) -> Finalists:
         params, amplitudes, antenna = zip(*parts, strict=True)
         columns = {key: np.concatenate([each[key] for each in params]) for key in params[0]}
         return cls(columns, np.concatenate(amplitudes), np.concatenate(antenna))
 
-    def rows(self, chosen: np.ndarray) -> "Finalists":
+    def rows(self, chosen: np.ndarray) -> Finalists:
         params = {key: column[chosen] for key, column in self.params.items()}
         return Finalists(params, self.amplitudes[chosen], self.antenna[chosen])
 

@@ -28,7 +28,7 @@ class SubBand:
     bins: range  # of a segment: whole half-windows that hold every signal of it
 
     @classmethod
-    def of(cls, case: Case, epoch: float) -> "SubBand":
+    def of(cls, case: Case, epoch: float) -> SubBand:
         case.check_window()
         low, high = (edge * case.segment_duration for edge in layout.seen_between(case, case.freq, epoch))
         half = case.bins // 2
