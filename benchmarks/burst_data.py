@@ -67,7 +67,7 @@ class _ArraysOnly(pickle.Unpickler):
 
 @cache
 def real_glitches(detector: int, subset: str) -> tuple[np.ndarray, np.ndarray]:
-    """Whitened shapes [n, 2 s], and their SNRs. For tuning the sites share all, so that more of them match by chance."""
+    """Whitened shapes [n, 2 s], and their SNRs. For tuning the sites share all, so that more match by chance."""
     if subset == "tuning":
         with h5py.File(public_data() / "glitches" / "o3a.hdf5") as file:
             shapes, snr = (np.concatenate([file[name][key] for name in DETECTORS]) for key in ("glitch", "snr"))

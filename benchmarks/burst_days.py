@@ -29,7 +29,7 @@ from raysearch.models import networks
 
 FILES_A_DAY = 22
 DAYS = 2
-SEEDS = {"tuning": 35, "test": 80}
+SEEDS = {"tuning": 35, "test": 81}
 
 
 def scan(files: list[Path], out: Path, *options: str) -> None:
@@ -90,7 +90,7 @@ def main() -> None:
     if "speed" in arguments.parts:
         scan(files[: 2 * FILES_A_DAY], scratch / "speed", "--set", "background_years=100")
     if "sensitivity" in arguments.parts:
-        scan(files[2 * FILES_A_DAY : 4 * FILES_A_DAY], scratch / "sensitivity", "--set", "injections=4000")
+        scan(files[2 * FILES_A_DAY : 4 * FILES_A_DAY], scratch / "sensitivity", "--set", "injections=8000")
         sensitivity(scratch / "sensitivity")
     if "rates" in arguments.parts:
         rates(scratch / "speed", scratch / "sensitivity")

@@ -213,7 +213,6 @@ class SearchPlan:
     forecasts: tuple[Any, ...]
 
     def __repr__(self) -> str:
-        from raysearch.records import report
         from raysearch.runs.search import summary
 
         table = summary.plan_table(sorted(self.forecasts, key=lambda each: each.budget))

@@ -72,9 +72,6 @@ def would_start() -> bool:
 def connect() -> Iterator[None]:
     """Ray, for the duration of the block. A session that is already open is used as it is, and left open."""
     use_defaults()
-    if not _cluster_address() and "ray" not in sys.modules:
-        # Keeps the machine's other users out. It is the default of Ray 2.61; older ones read it on import.
-        os.environ.setdefault("RAY_AUTH_MODE", "token")
     import ray
 
     if not RAY_VERSIONS.contains(ray.__version__, prereleases=True):

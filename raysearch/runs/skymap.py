@@ -2,9 +2,7 @@
 
 import functools
 import logging
-import tempfile
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from raysearch import layers, parallel
 from raysearch.formats.folder import Folder
+from raysearch.formats.healpix import to_fits
 from raysearch.records import claims, report
 from raysearch.records.folder import RunFolder
 from raysearch.runs import plots, run_report, trained
@@ -46,8 +45,8 @@ def map_sky(run: Folder, engine: Engine, changes: Mapping[str, Any], out: Folder
         summary["p_det"] = table["detected"].sum() / table["injections"].sum()
         summary["false_alarm"] = evaluation["false_alarm"]
         out.write_json("skymap.json", summary)
-        healpix = to_healpix(table)
-        out.write_bytes("skymap.fits", _fits(healpix, summary["rho_squared"]))
+        healpix, header = to_healpix(table), [("RHO2", summary["rho_squared"], "power of the injected signals")]
+        out.write_bytes("skymap.fits", to_fits(healpix, "P_DET", header))
         out.write_bytes("skymap.png", report.png(plots.sky(healpix, case, summary)))
         run_report.write(run, out)
         return summary
@@ -73,12 +72,3 @@ def _measure(study: Callable[[bool], SkyStudy], settings: SkymapSettings, pool: 
     log.info("Injecting at rho² = %.1f", power)
     table = study(plan.get("gpu", False)).measure(power, settings.positions, settings.injections, pool, shards)
     out.write_table("skymap.parquet", table, {"rho_squared": str(power), "frame": "equatorial J2000, radians"})
-
-
-def _fits(healpix: np.ndarray, rho_squared: float) -> bytes:
-    import healpy
-
-    with tempfile.TemporaryDirectory() as scratch:
-        path, header = Path(scratch, "skymap.fits"), [("RHO2", rho_squared, "power of the injected signals")]
-        healpy.write_map(path, healpix, coord="C", column_names=["P_DET"], dtype=np.float32, extra_header=header)
-        return path.read_bytes()

@@ -30,6 +30,9 @@ LARGEST_CORRECTION = (3.0, 12.0)
 # It cannot bury a pair. Signals that only one detector sees are among its examples of noise, and where they are
 # many it would learn to distrust their shape.
 LARGEST_DEMOTION = 3.0
+# But it may lower any pair to this level, about ten false alarms a year, which still stands out. Two glitches of one
+# shape can have any hand-made statistic, and only the data tell which shapes are glitches.
+CONSPICUOUS = 18.0
 # The loudest pair of 100 years is unlike all that it has met. So where it lifts a pair above both this and the
 # hand-made statistic, only half of that counts.
 WELL_TESTED = 22.0
@@ -156,5 +159,5 @@ def learned(network: Any, pairs: pd.DataFrame) -> np.ndarray:
     inputs = features(pairs)
     corrected = networks.predict(network, inputs, 2**14, sizes=1)[:, 0]
     hand = inputs[:, 0].astype(float)
-    statistic = np.logaddexp(corrected, hand - LARGEST_DEMOTION)
+    statistic = np.logaddexp(corrected, np.minimum(hand - LARGEST_DEMOTION, CONSPICUOUS))
     return statistic - np.maximum(statistic - np.maximum(hand, WELL_TESTED), 0) / 2

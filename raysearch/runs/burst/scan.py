@@ -3,8 +3,6 @@
 import copy
 import functools
 import logging
-import tempfile
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +16,7 @@ from raysearch.burst.scan.plan import ScanPlan, describe_files, make_plan
 from raysearch.burst.scan.settings import ScanSettings
 from raysearch.errors import InputError
 from raysearch.formats.folder import Folder
+from raysearch.formats.healpix import to_fits
 from raysearch.models import networks
 from raysearch.records import claims, locations, report
 from raysearch.records.folder import EVALUATION_FILE, RunFolder
@@ -98,14 +97,9 @@ def _learn(plan: ScanPlan, found: shard.ShardTables, seed: int, out: RunFolder) 
 
 
 def _portray(scanner: shard.Scanner, trigger: dict[str, Any]) -> Portrait:
-    import healpy
-
     found = shard.reconstruct_again(scanner, trigger["cell_gps"], trigger["detector"])
     probability = events.sky_map(found, 0)
-    with tempfile.TemporaryDirectory() as scratch:
-        path, header = Path(scratch, "sky.fits"), [("GPS", trigger["gps"])]
-        healpy.write_map(path, probability, coord="C", column_names=["PROB"], dtype=np.float32, extra_header=header)
-        fits = path.read_bytes()
+    fits = to_fits(probability, "PROB", [("GPS", trigger["gps"])])
     picture = report.png(scan_plots.event(found, trigger, probability), dpi=110)
     return Portrait(picture, fits, sky.area(probability, 0.9), grid.samples(found.waveforms[0]), found.start[0])
 
