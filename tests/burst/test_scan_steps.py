@@ -198,9 +198,13 @@ def test_a_burst_that_one_detector_hardly_sees_is_still_a_trigger(bank, data):
 
 
 def test_a_network_cannot_bury_a_pair(bank, data, monkeypatch):
-    monkeypatch.setattr(ranking.networks, "predict", lambda network, inputs, *_, **__: inputs[:, :1] - 12)
-    pairs = pairs_at_injections(bank, data, "sine-gaussian", 12, 5)
-    assert ranking.learned(None, pairs) == pytest.approx(ranking.hand_made(pairs) - 3, abs=0.01)
+    monkeypatch.setattr(ranking.networks, "predict", lambda network, inputs, *_, **__: inputs[:, :1] - 40)
+    pairs = pairs_at_injections(bank, data, "sine-gaussian", 10, 30)
+    hand_made, learned = ranking.hand_made(pairs), ranking.learned(None, pairs)
+    weak, loud = (hand_made > 0) & (hand_made < 21), hand_made > 25
+    assert min(weak.sum(), loud.sum()) >= 2
+    assert learned[weak] == pytest.approx(hand_made[weak] - 3, abs=0.01)
+    assert learned[loud] == pytest.approx(18, abs=0.01)
 
 
 def test_a_network_lifts_a_pair_freely_only_as_far_as_it_is_tested(bank, data, monkeypatch):

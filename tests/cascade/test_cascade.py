@@ -13,9 +13,10 @@ from raysearch.cw.case import Case
 from raysearch.cw.catalogue import get_case
 from raysearch.cw.constants import DAY
 from raysearch.errors import InputError
-from raysearch.models.cascade import backends
+from raysearch.models.cascade import arrays, backends
 from raysearch.models.cascade.settings import CascadeSettings
 from raysearch.models.cascade.stages import Stages
+from raysearch.models.cascade.tables import Tried
 
 SHORT = get_case("allsky-20-short")
 GAPPED = (
@@ -112,6 +113,30 @@ def test_back_ends_agree(name, backend):
     assert np.isclose(other[0], moved, atol=1e-3).all(1).mean() > 0.9
     whole = [detector(name, each).score(windows, params["first_bin"]) for each in ("numba", backend)]
     assert whole[0] == pytest.approx(whole[1], rel=0.01)
+
+
+@pytest.mark.parametrize("backend", ["numba", "jax"])
+def test_a_windows_score_does_not_depend_on_its_batch(backend, monkeypatch):
+    """JAX pads its batches and works on them in threads, as it does on a GPU."""
+    monkeypatch.setattr(backends, "GPU_BATCH", (3, 2**32))
+    own = backends.backend(backend)._replace(threads=2 * (backend == "jax"))
+    monkeypatch.setattr(backends, "backend", lambda _: own)
+    params, windows = injected(SHORT, 7, 100)
+    first_bins = params["first_bin"] + 21600 // 4 * (np.arange(7) % 2)  # so that they need two sets of tables
+    together = CascadeSettings(effort=0.5).detector(SHORT).score(windows, first_bins)
+    monkeypatch.undo()
+    alone = [detector("joint").score(window[None], first)[0] for window, first in zip(windows, first_bins, strict=True)]
+    np.testing.assert_allclose(together, alone, rtol=1e-5 if backend == "numba" else 0.01)
+    assert np.ptp(together) > 10
+
+
+def test_the_polarised_score_is_the_excess_in_the_best_polarisation():
+    rng = np.random.default_rng(2)
+    amplitudes, patterns = rng.normal(size=(50, 10, 4)).view(complex), rng.normal(size=(50, 10, 2))
+    power, noise_power = amplitudes.swapaxes(1, 2) @ amplitudes.conj(), patterns.swapaxes(1, 2) @ patterns
+    powers = np.array([power[:, 0, 0].real, power[:, 1, 1].real, power[:, 0, 1].real, power[:, 0, 1].imag])
+    tried = Tried(None, powers, noise_power[:, [0, 1, 0], [0, 1, 1]].T, np.full(50, 4.0))
+    np.testing.assert_allclose(arrays.polarised(tried), np.linalg.eigvalsh(power - noise_power)[:, 1] / 2)
 
 
 def test_candidates_name_each_signal_once():
