@@ -1,4 +1,4 @@
-"""The cascade's sensitivity, cost and parameter errors on all 14 cases. About 55 CPU-minutes; resumable.
+"""The cascade's sensitivity, cost and parameter errors on all 14 cases. About 90 CPU-minutes; resumable.
 
 python -m benchmarks.cascade --work DIR [ROW ...]    # measure; each row goes into the results file
 python -m benchmarks.cascade_tables                  # rewrite the tables in the docs
@@ -51,17 +51,16 @@ class Row:
 ROWS = {name: Row(name, 20) for name in PUBLISHED if not name.startswith("allsky")}
 ROWS |= {
     "g347-20": Row("g347-20", 120),  # enough noise to count false alarms, as a check on the tail fit
-    "allsky-20": Row("allsky-20", 120),
-    "allsky-100": Row("allsky-100", 30),
-    "allsky-200": Row("allsky-200", 20),
-    "allsky-500": Row("allsky-500", 16),
-    "allsky-1000": Row("allsky-1000", 16),
+    "allsky-20": Row("allsky-20", 40),
+    "allsky-100": Row("allsky-100", 20),
+    "allsky-200": Row("allsky-200", 14),
+    "allsky-500": Row("allsky-500", 12),
+    "allsky-1000": Row("allsky-1000", 12),
     "allsky-broadband": Row("allsky-broadband", len(BROADBAND_NOISE)),
-    "allsky-20 lal": Row("allsky-20", 120, lal=True),
+    "allsky-20 lal": Row("allsky-20", 40, lal=True),
     "g347-1000 lal": Row("g347-1000", 20, lal=True),
     "allsky-20 effort 0.05": Row("allsky-20", 10, effort=0.05),
     "allsky-20 effort 3": Row("allsky-20", 6, 500, effort=3),
-    "allsky-1000 effort 0.25": Row("allsky-1000", 6, 500, effort=0.25),
 }
 
 

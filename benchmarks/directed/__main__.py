@@ -1,9 +1,10 @@
-"""Remnants and binaries: `python -m benchmarks.directed --data FOLDER --work DIR {casa,scox1,wandering,noise} ...`.
+"""Remnants and binaries: `python -m benchmarks.directed --data FOLDER --work DIR STUDY ...`.
 
 FOLDER holds `segments/` with O3's times. LAL's signals are kept in DIR.
 """
 
 import argparse
+import functools
 from pathlib import Path
 
 from benchmarks.directed import studies
@@ -11,6 +12,8 @@ from benchmarks.directed import studies
 STUDIES = {
     "casa": studies.cas_a,
     "scox1": studies.sco_x1,
+    "casa-quick": functools.partial(studies.cas_a, share=1 / 8),
+    "scox1-quick": functools.partial(studies.sco_x1, share=1 / 8),
     "wandering": studies.wandering,
     "noise": studies.false_alarms,
 }

@@ -17,14 +17,15 @@ WEAVE = peers.Weave(days=2.5, mismatch=1.7, half_way=250)
 CROSSCORR = peers.CrossCorr(lag=1200, steps=(2, 2), half_way=800)
 
 
-def cas_a(shared: Path, work: Path) -> None:
-    ours(DirectedData(shared, work, "casa"))
-    theirs(WEAVE, DirectedData(shared, work, "casa-box", count=80))
+def cas_a(shared: Path, work: Path, share: float = 1) -> None:
+    """A `share` of the signals gives the same costs, and rougher depths."""
+    ours(DirectedData(shared, work, "casa", count=round(200 * share)))
+    theirs(WEAVE, DirectedData(shared, work, "casa-box", count=max(25, round(80 * share))))
 
 
-def sco_x1(shared: Path, work: Path) -> None:
-    ours(DirectedData(shared, work, "scox1"))
-    theirs(CROSSCORR, DirectedData(shared, work, "scox1-box", count=50))
+def sco_x1(shared: Path, work: Path, share: float = 1) -> None:
+    ours(DirectedData(shared, work, "scox1", count=round(200 * share)))
+    theirs(CROSSCORR, DirectedData(shared, work, "scox1-box", count=max(25, round(50 * share))))
 
 
 def wandering(shared: Path, work: Path) -> None:

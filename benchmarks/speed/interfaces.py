@@ -8,11 +8,11 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.speed.jobs import JOBS
+from benchmarks.speed.jobs import JOBS, SMALL_ONLY, Command
 from benchmarks.speed.timing import BIN, USERS_ENVIRONMENT, Row, in_process, seconds
 from raysearch.cluster import session
 
@@ -20,23 +20,23 @@ SILENT: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEV
 
 
 def interfaces(names: Sequence[str], sizes: Sequence[int]) -> Iterator[Row]:
-    commands = {(name, size): JOBS[name](size) for size in sizes for name in names}
     for package in ("healpy", "matplotlib.figure", "mlflow", "numba", "scipy.stats"):
         importlib.import_module(package)
-
-    def each(launch: Any) -> list[float]:
-        return [
-            seconds(functools.partial(launch, *map(str, command), "--out", tempfile.mkdtemp(dir=".")))
-            for command in commands.values()
-        ]
-
-    python = each(in_process)
-    command = each(functools.partial(_run, USERS_ENVIRONMENT, BIN / "raysearch"))
     with _ray_head() as environment:
-        job = each(functools.partial(_run, environment, BIN / "ray", "job", "submit", "--", BIN / "raysearch"))
-    for (name, size), bound, *times in zip(commands, python, command, job, strict=True):
-        for interface, spent in zip(("the command", "a Ray job"), times, strict=True):
-            yield Row(f"A {'small' if size == 1 else 'large'} `{name}` as {interface}", spent, "Python", bound)
+        others = {
+            "the command": functools.partial(_run, USERS_ENVIRONMENT, BIN / "raysearch"),
+            "a Ray job": functools.partial(_run, environment, BIN / "ray", "job", "submit", "--", BIN / "raysearch"),
+        }
+        for name in names:
+            for size in sizes[:1] if name in SMALL_ONLY else sizes:
+                command, label = JOBS[name](size), f"A {'small' if size == 1 else 'large'} `{name}`"
+                python = _timed(in_process, command)
+                for interface, launch in others.items():
+                    yield Row(f"{label} as {interface}", _timed(launch, command), "Python", python)
+
+
+def _timed(launch: Callable[..., None], command: Command) -> float:
+    return seconds(functools.partial(launch, *map(str, command), "--out", tempfile.mkdtemp(dir=".")))
 
 
 def _run(environment: dict[str, str], *command: Any) -> None:

@@ -13,7 +13,7 @@ SCO_X1 = ["--sky", 4.2757, -0.273, "--asini", "1.44:3.25", "--period", "68023.87
 
 
 def train(size: int) -> Command:
-    return ["train", *SHORT_TRAINING, f"training.steps_per_epoch={20 if size == 1 else 600}"]
+    return ["train", *SHORT_TRAINING, f"training.steps_per_epoch={20 * size}"]
 
 
 def train_on_lines(size: int) -> Command:
@@ -38,8 +38,8 @@ def search(size: int) -> Command:
 
 
 def months(size: int) -> Command:
-    """Ten times the band gets about three times the budget, since 20 s of any budget go to p-values and limits."""
-    band, budget = f"50.025:{50.025 + size / 100:.3f}", f"{30 if size == 1 else 10 * size} s"
+    """Ten times the band gets twice the budget, since 20 s of any budget go to p-values and limits."""
+    band, budget = f"50.025:{50.025 + size / 100:.3f}", f"{30 if size == 1 else 60} s"
     return ["search", "--sfts", inputs.sfts(MONTHS), "--band", band, "--budget", budget]
 
 
@@ -72,6 +72,7 @@ def burst_scan(size: int) -> Command:
     return ["burst", "scan", "--strain", *inputs.strain(1024 * size)]
 
 
+SMALL_ONLY = ("train", "sweep", "burst_train")  # more steps would time only the loop, which has rows of its own
 JOBS: dict[str, Callable[[int], Command]] = {
     job.__name__: job
     for job in (

@@ -154,5 +154,5 @@ def first_step() -> Iterator[Row]:
             job.terminate()
             return time.perf_counter() - started
 
-    times = np.median([(ours(), bound()) for _ in range(5)], axis=0)
+    times = np.median([(ours(), bound()) for _ in range(3)], axis=0)
     yield Row("`raysearch train` up to its first step", times[0], "importing TensorFlow, and `ray.init`", times[1])

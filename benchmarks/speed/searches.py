@@ -75,8 +75,12 @@ def _benchmark(module: str, *options: object) -> Iterator[str]:
 
 PEERS = {
     "months_peer": functools.partial(_benchmark, "benchmarks.months.weave", "--days=90", "--budget=60", "--trials=5"),
-    "remnant_peer": functools.partial(_benchmark, "benchmarks.directed", "--data", "DATA", "--work", "WORK", "casa"),
-    "binary_peer": functools.partial(_benchmark, "benchmarks.directed", "--data", "DATA", "--work", "WORK", "scox1"),
+    "remnant_peer": functools.partial(
+        _benchmark, "benchmarks.directed", "--data", "DATA", "--work", "WORK", "casa-quick"
+    ),
+    "binary_peer": functools.partial(
+        _benchmark, "benchmarks.directed", "--data", "DATA", "--work", "WORK", "scox1-quick"
+    ),
     "follow_up_peer": functools.partial(
         _benchmark, "benchmarks.follow_up", "--data", "DATA", "pyfstat", "allsky-o3a", "--count", 1
     ),

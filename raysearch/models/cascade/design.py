@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
 import scipy.fft
 
 from raysearch.cw.case import Case
@@ -109,31 +110,24 @@ def _second_edition(first: Design, case: Case, freq: float, effort: float) -> De
 
     Weak signals are lost at the first cut, or to side peaks. Those that pass stand far above the later cuts.
     """
-    refinements, design = (
-        [replace(each, polarised=True) for each in first.refinements],
-        replace(first, fft_size=_fastest_near),
-    )
+    design = replace(first, fft_size=_fastest_near)
+    opening, *later = (replace(each, polarised=True) for each in first.refinements)
     if first.stretch == DAY and not case.sky:  # so few are lost here that all can be cheaper
-        refinements = [
-            replace(each, candidates=_at_least_64(each.candidates * (0.4 if index else 0.75)))
-            for index, each in enumerate(refinements)
-        ]
-        refinements[0] = replace(refinements[0], codewords=512, filters=max(64, refinements[0].filters // 2))
-        oversampling = 1.25 if effort < 2 else first.oversampling
-        return replace(
-            design, oversampling=oversampling, track_step=0.88 * first.track_step, refinements=tuple(refinements)
-        )
-    entering = refinements[0].candidates * (1 if case.sky else 2 if first.joint else 2.4)
-    refinements[0] = replace(refinements[0], candidates=math.ceil(entering))
-    if not first.joint and len(refinements) > 1:
-        refinements[0] = replace(refinements[0], scatter=0.25, codewords=256, filters=40)
-    for index in range(1, len(refinements)):
-        entering /= 11 if index == 1 else 9
-        count = _at_least_64(entering)
-        refinements[index] = replace(refinements[index], candidates=count, retried=count // RETRIES)
-    # Below this the tracks are few enough for a fifth more coherence.
-    stretch = 4.8 * HOUR if not first.joint and freq < 700 else first.stretch
-    return replace(design, stretch=stretch, refinements=tuple(refinements))
+        entering, filters = _at_least_64(0.75 * opening.candidates), max(64, opening.filters // 2)
+        opening = replace(opening, candidates=entering, codewords=512, filters=filters)
+        later = [replace(each, candidates=_at_least_64(0.4 * each.candidates)) for each in later]
+        design = replace(design, track_step=0.88 * first.track_step, refinements=(opening, *later))
+        return replace(design, oversampling=1.25) if effort < 2 else design
+
+    more = 1 if case.sky else 1.5 if first.joint else np.interp(freq, (500, 1000), (1.4, 2))  # at about the same cost
+    entering = math.ceil(more * opening.candidates)
+    opening = replace(opening, candidates=entering)
+    if not first.joint and later:
+        opening = replace(opening, scatter=0.25, codewords=256, filters=40)
+    counts = [_at_least_64(entering / 12 / 8**index) for index in range(len(later))]
+    later = [replace(each, candidates=n, retried=n // RETRIES) for each, n in zip(later, counts, strict=True)]
+    has_few_tracks = not first.joint and freq < 700  # few enough for a fifth more coherence
+    return replace(design, stretch=4.8 * HOUR if has_few_tracks else first.stretch, refinements=(opening, *later))
 
 
 def _at_least_64(candidates: float) -> int:

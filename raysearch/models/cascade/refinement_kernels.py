@@ -4,7 +4,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numpy import float32, int32
+from numpy import float32, int32, uint64
 
 from raysearch.models.cascade.tables import COLUMNS_PER_PASS, Array, Blocks, Codebook, Tried
 from raysearch.vector_math import kernel, turn
@@ -12,6 +12,7 @@ from raysearch.vectors import FLOATS, Vector, converted, gather, load, store, wh
 
 Amplitudes = tuple[Vector, Vector, Vector, Vector]  # the real and imaginary part of Fa, and of Fb
 
+LANES = 16  # two registers of AVX2, whose work overlaps; one alone would wait for its own results
 TOGETHER = (128, 2**20)  # candidates share each reading of the spectra: at least so many, or so many bytes of terms
 
 _inlined = numba.njit(inline="always")
@@ -34,11 +35,11 @@ def amplitudes(spectra: Array, blocks: Blocks, points: Array, antenna: Array, bl
 
 def _in_lanes(blocks: Blocks, points: Array, antenna: Array) -> list[Array]:
     """Both as [vector, column, lane], padded with zeros."""
-    vectors, arranged = -(-len(points) // FLOATS), []
+    vectors, arranged = -(-len(points) // LANES), []
     for rows, dtype in ((points, blocks.phase.dtype), (antenna.reshape(-1, 12), np.dtype(float32))):
-        padded = np.zeros((vectors * FLOATS, rows.shape[1]), dtype)
+        padded = np.zeros((vectors * LANES, rows.shape[1]), dtype)
         padded[: len(rows)] = rows
-        arranged.append(np.ascontiguousarray(padded.reshape(vectors, FLOATS, -1).swapaxes(1, 2)))
+        arranged.append(np.ascontiguousarray(padded.reshape(vectors, LANES, -1).swapaxes(1, 2)))
     return arranged
 
 
@@ -48,10 +49,10 @@ def _refine(
 ) -> Array:
     """[vector, the rows of `Tried`, lane]."""
     stretches, count, width = filters.shape
-    found, power = np.zeros((len(points), 9, FLOATS), float32), np.empty((stretches, count, FLOATS), float32)
-    rows = ((choices + count * np.arange(stretches)) * FLOATS).astype(np.uint32)
+    found, power = np.zeros((len(points), 9, LANES), float32), np.empty((stretches, count, LANES), float32)
+    rows = ((choices + count * np.arange(stretches)) * LANES).astype(np.uint32)
     together, terms_each = (
-        max(TOGETHER[0], TOGETHER[1] // (16 * stretches * width)) // FLOATS,
+        max(TOGETHER[0], TOGETHER[1] // (16 * stretches * width)) // LANES,
         width // spectra.shape[1],
     )
     for first in range(0, len(points), together):
@@ -71,80 +72,79 @@ def _demodulate(
     spectra: Array, blocks: Blocks, points: Array, antenna: Array, stretches: int, terms_each: int, blocks_per_term: int
 ) -> tuple[Array, Array]:
     """The terms [vector, term, detector, `Amplitudes`, lane], and the noise [vector, stretch, (aa, bb, ab), lane]."""
-    (count, detectors, size), columns, zero = spectra.shape, points.shape[1], zeros(float32, FLOATS)
-    terms = np.empty((len(points), stretches * terms_each, detectors, 4, FLOATS), float32)
-    noise = np.zeros((len(points), stretches, 3, FLOATS), float32)
-    slope, phase, tensor = blocks.slope, blocks.phase, blocks.tensor
+    (count, detectors, size), zero = spectra.shape, zeros(float32, LANES)
+    terms = np.empty((len(points), stretches * terms_each, detectors, 4, LANES), float32)
+    noise = np.zeros((len(points), stretches, 3, LANES), float32)
+    slope, phase, tensor = blocks.slope.ravel(), blocks.phase.ravel(), blocks.tensor.ravel()
     for term, detector in np.ndindex(terms.shape[1:3]):
         for vector in range(len(points)):
-            at = (vector * stretches + term // terms_each) * 3 * FLOATS
-            aa, bb, ab = load(noise, at, FLOATS), load(noise, at + FLOATS, FLOATS), load(noise, at + 2 * FLOATS, FLOATS)
+            at = (vector * stretches + term // terms_each) * 3 * LANES
+            aa, bb, ab = load(noise, at, LANES), load(noise, at + LANES, LANES), load(noise, at + 2 * LANES, LANES)
             ra = ia = rb = ib = zero
             for block in range(term * blocks_per_term, min((term + 1) * blocks_per_term, count)):
-                if tensor[block, detector, 0] == 0 and tensor[block, detector, 1] == 0:  # a gap
+                row = block * detectors + detector
+                if tensor[uint64(6 * row)] == 0 and tensor[uint64(6 * row + 1)] == 0:  # a gap
                     continue
-                place = np.rint(_fraction(slope, block, detector, points, vector * columns) * size)
+                place = np.rint(_fraction(slope, row, points, vector) * size)
                 place = where_above(zero, place, place + size, place)
                 place = converted(where_above(place, zero, place, zero), int32)  # not even NaN leaves the array
-                x, y = gather(spectra, (block * detectors + detector) * size, place)
-                cos, sin = turn(_fraction(phase, block, detector, points, vector * columns))
+                x, y = gather(spectra, row * size, place)
+                cos, sin = turn(_fraction(phase, row, points, vector))
                 x, y = x * cos + y * sin, y * cos - x * sin
-                a = _product(tensor, block, detector, 0, antenna, 12 * vector)
-                b = _product(tensor, block, detector, 0, antenna, 12 * vector + 6)
+                a = _product(tensor, 6 * row, antenna, 12 * vector)
+                b = _product(tensor, 6 * row, antenna, 12 * vector + 6)
                 ra, ia, rb, ib = ra + a * x, ia + a * y, rb + b * x, ib + b * y
                 aa, bb, ab = aa + a * a, bb + b * b, ab + a * b
             _store_three(noise, at, aa, bb, ab)
-            at = ((vector * terms.shape[1] + term) * detectors + detector) * 4 * FLOATS
+            at = ((vector * terms.shape[1] + term) * detectors + detector) * 4 * LANES
             _store_three(terms, at, ra, ia, rb)
-            store(terms, at + 3 * FLOATS, ib)
+            store(terms, at + 3 * LANES, ib)
     return terms, noise
 
 
 @_inlined
-def _fraction(table: Array, block: int, detector: int, points: Array, row: int) -> Vector:
-    """The block's row of `table` times the points that start at `row`, less the nearest whole number."""
-    total = _product(table, block, detector, 0, points, row)
-    for column in range(COLUMNS_PER_PASS, table.shape[2], COLUMNS_PER_PASS):
-        total += _product(table, block, detector, column, points, row + column)
+def _fraction(table: Array, row: int, points: Array, vector: int) -> Vector:
+    """A `row` of the flat `table` times a `vector` of `points`, less the nearest whole number."""
+    columns = points.shape[1]
+    total = _product(table, row * columns, points, vector * columns)
+    for column in range(COLUMNS_PER_PASS, columns, COLUMNS_PER_PASS):
+        total += _product(table, row * columns + column, points, vector * columns + column)
     return converted(total - np.rint(total), float32)
 
 
 @_inlined
-def _product(table: Array, block: int, detector: int, first: int, vectors: Array, row: int) -> Vector:
-    """Six of the block's values, from column `first`, times as many `vectors` from `row`."""
-    total = table[block, detector, np.uint64(first)] * load(vectors, row * FLOATS, FLOATS)
+def _product(table: Array, at: int, vectors: Array, first: int) -> Vector:
+    """Six values from `table[at]` on, times as many `vectors` from the `first`."""
+    total = table[uint64(at)] * load(vectors, first * LANES, LANES)
     for column in range(1, COLUMNS_PER_PASS):
-        total += table[block, detector, np.uint64(first + column)] * load(vectors, (row + column) * FLOATS, FLOATS)
+        total += table[uint64(at + column)] * load(vectors, (first + column) * LANES, LANES)
     return total
 
 
 @kernel
 def _filter_powers(terms: Array, filters: Array, power: Array) -> None:
-    """|Fa|² + |Fb|² as `power` [stretch, filter, lane]. Two filters at a time keep the multipliers busy."""
-    (stretches, count, width), zero = filters.shape, zeros(float32, FLOATS)
-    for stretch in range(stretches):
-        for pair in range(count // 2):
+    """|Fa|² + |Fb|² as `power` [stretch, filter, lane]. Two filters of a register each fill the registers."""
+    (stretches, count, width), zero, flat = filters.shape, zeros(float32, FLOATS), filters.ravel()
+    for stretch, lane in np.ndindex(stretches, LANES // FLOATS):
+        for row in range(stretch * count, (stretch + 1) * count, 2):
             one = other = zero, zero, zero, zero
             for term in range(width):
-                values, first, second = (
-                    _load_four(terms, stretch * width + term),
-                    filters[stretch, 2 * pair, term],
-                    filters[stretch, 2 * pair + 1, term],
-                )
+                values = _load_four(terms, stretch * width + term, lane * FLOATS, FLOATS)
+                first, second = flat[uint64(row * width + term)], flat[uint64((row + 1) * width + term)]
                 one = _add_turned(one, values, first.real, first.imag)
                 other = _add_turned(other, values, second.real, second.imag)
-            store(power, (stretch * count + 2 * pair) * FLOATS, _power(one))
-            store(power, (stretch * count + 2 * pair + 1) * FLOATS, _power(other))
+            store(power, row * LANES + lane * FLOATS, _power(one))
+            store(power, (row + 1) * LANES + lane * FLOATS, _power(other))
 
 
 @kernel
 def _best_codewords(power: Array, rows: Array) -> Vector:
     """`rows` [codeword, stretch] says where in `power` each one's filters lie."""
-    best = top = zero = zeros(float32, FLOATS)
+    best = top = zero = zeros(float32, LANES)
     for codeword in range(len(rows)):
         total = zero
         for stretch in range(rows.shape[1]):
-            total += load(power, rows[codeword, stretch], FLOATS)
+            total += load(power, rows[codeword, stretch], LANES)
         best, top = where_above(total, top, zero + codeword, best), where_above(total, top, total, top)
     return best
 
@@ -152,26 +152,26 @@ def _best_codewords(power: Array, rows: Array) -> Vector:
 @kernel
 def _chosen_powers(terms: Array, filters: Array, choices: Array, out: Array) -> None:
     """Fill rows 1 to 4 of `out`, for the codewords in its row 0."""
-    (stretches, count, width), zero, starts = filters.shape, zeros(float32, FLOATS), np.empty(FLOATS, int32)
+    (stretches, count, width), zero, starts = filters.shape, zeros(float32, LANES), np.empty(LANES, int32)
     aa = bb = real = imaginary = zero
     for stretch in range(stretches):
-        for lane in range(FLOATS):
+        for lane in range(LANES):
             starts[lane] = choices[int(out[0, lane]), stretch] * width
         sums = zero, zero, zero, zero
         for term in range(width):
-            cos, sin = gather(filters, stretch * count * width + term, load(starts, 0, FLOATS))
-            sums = _add_turned(sums, _load_four(terms, stretch * width + term), cos, sin)
+            cos, sin = gather(filters, stretch * count * width + term, load(starts, 0, LANES))
+            sums = _add_turned(sums, _load_four(terms, stretch * width + term, 0, LANES), cos, sin)
         ra, ia, rb, ib = sums
         aa, bb = aa + ra * ra + ia * ia, bb + rb * rb + ib * ib
         real, imaginary = real + ra * rb + ia * ib, imaginary + ia * rb - ra * ib
-    _store_three(out, FLOATS, aa, bb, real)
-    store(out, 4 * FLOATS, imaginary)
+    _store_three(out, LANES, aa, bb, real)
+    store(out, 4 * LANES, imaginary)
 
 
 @kernel
 def _add_noise(noise: Array, out: Array) -> None:
     """Fill rows 5 to 8 of `out`."""
-    for stretch, lane in np.ndindex(len(noise), FLOATS):
+    for stretch, lane in np.ndindex(len(noise), LANES):
         aa, bb, ab = noise[stretch, 0, lane], noise[stretch, 1, lane], noise[stretch, 2, lane]
         out[5, lane], out[6, lane], out[7, lane] = out[5, lane] + aa, out[6, lane] + bb, out[7, lane] + ab
         out[8, lane] += aa * aa + bb * bb + float32(2) * ab * ab
@@ -194,18 +194,18 @@ def _power(parts: Amplitudes) -> Vector:
 
 
 @_inlined
-def _load_four(terms: Array, term: int) -> Amplitudes:
-    at = 4 * FLOATS * term
+def _load_four(terms: Array, term: int, lane: int, count: int) -> Amplitudes:
+    at = 4 * LANES * term + lane
     return (
-        load(terms, at, FLOATS),
-        load(terms, at + FLOATS, FLOATS),
-        load(terms, at + 2 * FLOATS, FLOATS),
-        load(terms, at + 3 * FLOATS, FLOATS),
+        load(terms, at, count),
+        load(terms, at + LANES, count),
+        load(terms, at + 2 * LANES, count),
+        load(terms, at + 3 * LANES, count),
     )
 
 
 @_inlined
 def _store_three(array: Array, at: int, one: Vector, two: Vector, three: Vector) -> None:
     store(array, at, one)
-    store(array, at + FLOATS, two)
-    store(array, at + 2 * FLOATS, three)
+    store(array, at + LANES, two)
+    store(array, at + 2 * LANES, three)

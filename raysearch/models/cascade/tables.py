@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 Array = Any  # of NumPy or JAX
-COLUMNS_PER_PASS = 6  # the coordinates of a point are padded to a multiple of this
+TERMS_PER_PASS = 8  # a track's terms are padded to a multiple of this
+COLUMNS_PER_PASS = 6  # and so are the coordinates of a point
 
 
 class Chirps(NamedTuple):

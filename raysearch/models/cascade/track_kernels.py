@@ -3,15 +3,16 @@
 import numba
 import numpy as np
 import pyfftw
+from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy import float32, uint16, uint64
+from scipy.special import ndtri
 
-from raysearch.models.cascade.tables import Array, Chirps, Tracks
+from raysearch.models.cascade.tables import TERMS_PER_PASS, Array, Chirps, Tracks
 from raysearch.vector_math import turn
 from raysearch.vectors import FLOATS, at_least, converted, load, lowest_bit, store, zeros
 
 SPECTRA_BYTES = 2**17  # filtered at a time
 WORDS = 2 * FLOATS  # of 16 bits, in a vector
-SCAN = 4 * WORDS  # frequencies summed at a time
 
 _kernel = numba.njit(cache=True, fastmath={"contract", "reassoc", "nsz", "arcp"}, nogil=True, error_model="numpy")
 
@@ -19,8 +20,8 @@ _kernel = numba.njit(cache=True, fastmath={"contract", "reassoc", "nsz", "arcp"}
 def sum_tracks(
     pieces: Array, chirps: Chirps, tracks: Tracks, scale: float, frequencies: int, keep: int
 ) -> tuple[Array, Array, Array]:
-    flat = np.empty(len(chirps.piece) * frequencies + SCAN, np.uint8)  # sums overrun to a whole SCAN
-    power, polarisations = flat[:-SCAN].reshape(-1, frequencies), chirps.antenna.shape[1]
+    flat = np.empty(len(chirps.piece) * frequencies + WORDS, np.uint8)  # sums overrun to a whole vector
+    power, polarisations = flat[:-WORDS].reshape(-1, frequencies), chirps.antenna.shape[1]
     together = max(1, SPECTRA_BYTES // (8 * polarisations * frequencies))
     products, spectra = (pyfftw.zeros_aligned((together, polarisations, frequencies), np.complex64) for _ in range(2))
     # An estimated plan is the same on every run, and so are the results. It leaves the products' padding as it is.
@@ -30,7 +31,12 @@ def sum_tracks(
         _multiply(pieces, chirps, first, products[: len(rows)])
         transform.execute()
         _to_bytes(spectra, float32(scale), rows)
-    return _peaks(flat, tracks.starts, tracks.weights, tracks.lengths, float32(scale), keep)
+    # The sums' tail is heavier than a Gaussian's, so in noise the first of these cuts is low enough.
+    for cut in (-ndtri(min(0.5, 2 * keep / max(tracks.lengths.sum(), 1))), -1e6):
+        found = _peaks(flat, tracks.starts, tracks.weights, tracks.lengths, float32(scale), keep, float32(cut))
+        if found[2].min() > cut:
+            break
+    return found
 
 
 @_kernel
@@ -83,32 +89,32 @@ def _to_bytes(spectra: Array, scale: float, out: Array) -> None:
 
 @_kernel
 def _add_track(power: Array, starts: Array, weights: Array, length: int, edged: Array) -> None:
-    """Its sums go into `edged`, with a zero on either side."""
-    for first in range(0, length, SCAN):
-        one = two = three = four = zeros(uint16, WORDS)
-        for term in range(len(starts)):
-            at, weight = starts[term] + first, weights[term]
-            one += weight * converted(load(power, at, WORDS), uint16)
-            two += weight * converted(load(power, at + WORDS, WORDS), uint16)
-            three += weight * converted(load(power, at + 2 * WORDS, WORDS), uint16)
-            four += weight * converted(load(power, at + 3 * WORDS, WORDS), uint16)
-        store(edged, 1 + first, one)
-        store(edged, 1 + first + WORDS, two)
-        store(edged, 1 + first + 2 * WORDS, three)
-        store(edged, 1 + first + 3 * WORDS, four)
+    """Its sums go into `edged`, with a zero on either side.
+
+    A pass reads a few whole rows, which the processor can fetch ahead; all rows at once would wait for its cache.
+    """
+    edged[:] = 0
+    for first in range(0, len(starts), TERMS_PER_PASS):
+        start = to_fixed_tuple(starts[first:], TERMS_PER_PASS)
+        weight = to_fixed_tuple(weights[first:], TERMS_PER_PASS)
+        for at in range(0, length, WORDS):
+            total = load(edged, 1 + at, WORDS)
+            for term in range(TERMS_PER_PASS):
+                total += weight[term] * converted(load(power, start[term] + at, WORDS), uint16)
+            store(edged, 1 + at, total)
     store(edged, 1 + length, zeros(uint16, WORDS))
 
 
 @_kernel
 def _peaks(
-    power: Array, starts: Array, weights: Array, lengths: Array, scale: float, keep: int
+    power: Array, starts: Array, weights: Array, lengths: Array, scale: float, keep: int, cut: float
 ) -> tuple[Array, Array, Array]:
-    """Peaks above a cut go to a buffer; when it fills, the best stay and the cut rises to their least."""
+    """Peaks above the `cut` go to a buffer; when it fills, the best stay and the cut rises to their least."""
     longest = lengths.max()
     where = np.zeros((2, 2 * keep + longest), np.int32)
     significance = np.full(2 * keep + longest, -np.inf, float32)
-    edged = np.zeros(longest + SCAN + 2, uint16)
-    held, cut = 0, float32(-1e6)
+    edged = np.zeros(longest + WORDS + 2, uint16)
+    held = 0
     for track in range(len(starts)):
         length = lengths[track]
         _add_track(power, starts[track], weights[track], length, edged)

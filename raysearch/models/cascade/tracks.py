@@ -11,7 +11,7 @@ from raysearch.errors import InputError
 from raysearch.models import banks
 from raysearch.models.cascade.design import Design
 from raysearch.models.cascade.sampling import Cut
-from raysearch.models.cascade.tables import Array, Chirps, Tracks
+from raysearch.models.cascade.tables import TERMS_PER_PASS, Array, Chirps, Tracks
 
 MAX_TERMS = 2**26  # of all tracks together
 MAX_POWER_BYTES = 2**30
@@ -47,7 +47,7 @@ class TrackBank:
         if self.power_bytes > MAX_POWER_BYTES:
             raise InputError("the chirp filters do not fit in memory: narrow window_band or lower model.effort")
         self._row_antenna = self._unit_antenna(response[self._row_piece]).astype(np.float32)
-        self._rows, self._weights = rows, weights
+        self._rows, self._weights = _whole_passes(rows), _whole_passes(weights)
 
     @property
     def power_bytes(self) -> int:
@@ -70,7 +70,7 @@ class TrackBank:
         shifts = np.rint(points.astype(np.float32) @ to_shifts).astype(np.int32)
         lowest = shifts.min(1)
         lengths = np.maximum(self.frequencies - (shifts.max(1) - lowest), 0)
-        starts = self._rows * self.frequencies + shifts - lowest[:, None]
+        starts = self._rows * self.frequencies + _whole_passes(shifts - lowest[:, None])
         starts[lengths == 0] = 0  # these tracks are wider than the window
         points[:, 0] -= lowest * self.frequency_step
         return (
@@ -122,6 +122,10 @@ class TrackBank:
     def _metrics(self, case: Case) -> np.ndarray:
         metrics = coordinates.metrics(case.observation, self.cut.edges(), joint=self.joint)
         return metrics if self.joint else metrics.swapaxes(0, 1).reshape(-1, 6, 6)
+
+
+def _whole_passes(terms: np.ndarray) -> np.ndarray:
+    return np.pad(terms, ((0, 0), (0, -terms.shape[1] % TERMS_PER_PASS)))
 
 
 def _antenna_power(points: np.ndarray, response: np.ndarray) -> np.ndarray:
