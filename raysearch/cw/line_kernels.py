@@ -31,13 +31,14 @@ def fill(
         _combine(gate[i], modes, envelope)
         own, energy, step = weight[detector[i]], np.float32(1e-30), rate[i]
         for k in range(len(envelope)):
-            envelope[k] = own[k] if envelope[k] >= -1 else 0
+            envelope[k] = own[k] * np.float32(envelope[k] >= -1)
             energy += envelope[k] * envelope[k]
-            cycles[k] += np.float32(step * np.int32(k) - np.rint(step * np.int32(k)))
         scale, row = np.complex64(amplitude[i] / np.sqrt(energy)), out[i]
         for k in range(len(envelope)):
-            cos, sin = turn(cycles[k])
-            row[k] = scale * np.complex64(complex(envelope[k] * cos, envelope[k] * sin))
+            steady = step * np.int32(k)
+            cos, sin = turn(cycles[k] + np.float32(steady - np.rint(steady)))
+            real, imaginary = envelope[k] * scale.real, envelope[k] * scale.imag
+            row[k] = complex(real * cos - imaginary * sin, real * sin + imaginary * cos)
 
 
 @_kernel
@@ -52,6 +53,9 @@ def _combine(vector: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
 @_kernel
 def add(strips: np.ndarray, window: np.ndarray, detector: np.ndarray, starts: np.ndarray, windows: np.ndarray) -> None:
     """Add `strips` [line, segment, bin] that begin at `starts` to complex `windows` [n, segment, bin, detector]."""
-    for i, segment in np.ndindex(strips.shape[:2]):
-        for k in range(max(0, -starts[i]), min(strips.shape[2], windows.shape[2] - starts[i])):
-            windows[window[i], segment, starts[i] + k, detector[i]] += strips[i, segment, k]
+    for i, start in enumerate(starts):
+        own, low, high = windows[window[i]], max(0, -start), min(strips.shape[2], windows.shape[2] - start)
+        for segment in range(strips.shape[1]):
+            source, target = strips[i, segment, low:], own[segment, start + low :, detector[i]]
+            for k in range(high - low):
+                target[k] += source[k]

@@ -5,6 +5,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from raysearch.cw.case import Case
 from raysearch.cw.instrument import Instrument
@@ -31,8 +32,8 @@ class Lines(NamedTuple):
     gate: np.ndarray  # [line, mode]; the line is on where the sum of these modes is above -1
 
 
-def add_lines(case: Case, windows: np.ndarray, rng: np.random.Generator, crowding: float = 1) -> None:
-    """Add the lines of the case's instrument, `crowding` times as many, to `windows` [n, segment, bin, channel]."""
+def add_lines(case: Case, windows: np.ndarray, rng: np.random.Generator, crowding: ArrayLike = 1) -> None:
+    """Add the instrument's lines to `windows` [n, segment, bin, channel], `crowding` [n] times as many as usual."""
     from raysearch.cw import line_kernels
 
     lines = draw(case, rng, len(windows), windows.shape[2], crowding)
@@ -46,14 +47,15 @@ def add_lines(case: Case, windows: np.ndarray, rng: np.random.Generator, crowdin
         line_kernels.add(strips, chosen.window, chosen.detector, starts, windows.view(np.complex64))
 
 
-def draw(case: Case, rng: np.random.Generator, n: int, bins: int, crowding: float = 1) -> Lines:
+def draw(case: Case, rng: np.random.Generator, n: int, bins: int, crowding: ArrayLike = 1) -> Lines:
     """The lines of `n` independent windows. A comb's teeth behave alike, and so does a line in all its detectors."""
     instrument, detectors = case.noise, len(case.detectors)
     assert instrument is not None
     # Counted over all detectors, a shared line is one line.
-    per_hz = crowding * instrument.lines_per_hz * (detectors * (1 - instrument.shared) + instrument.shared)
+    per_hz = instrument.lines_per_hz * (detectors * (1 - instrument.shared) + instrument.shared)
     width = (bins + 2 * MARGIN_BINS) / case.segment_duration
-    family, freq = _teeth(instrument, rng, n * per_hz, width)
+    shares = np.cumulative_sum(np.full(n, crowding, float), include_initial=True)
+    family, freq = _teeth(instrument, rng, shares[-1] * per_hz, width)
     families = family.max(initial=-1) + 1
 
     shared_share = instrument.shared / (detectors * (1 - instrument.shared) + instrument.shared)
@@ -69,7 +71,7 @@ def draw(case: Case, rng: np.random.Generator, n: int, bins: int, crowding: floa
     # With these factors the modes sum to a random walk of unit variance, and to white noise of a large one.
     walk *= math.sqrt(12) / math.pi / np.arange(1, MODES + 1)
     return Lines(
-        window=rng.integers(max(n, 1), size=families)[family],
+        window=np.searchsorted(shares[1:], rng.uniform(0, shares[-1], families))[family],
         detector=detector,
         place=freq[tooth] * case.segment_duration - MARGIN_BINS,
         power=np.minimum(power[family] * rng.lognormal(0, TOOTH_SCATTER, len(family)), LOUDEST),
@@ -105,9 +107,9 @@ def _strips(case: Case, lines: Lines, place: np.ndarray, width: int, rng: np.ran
 
     from raysearch.cw import line_kernels
 
-    series, strips = (pyfftw.empty_aligned((len(place), case.segments, width), np.complex64) for _ in range(2))
+    strips = pyfftw.empty_aligned((len(place), case.segments, width), np.complex64)
     line_kernels.fill(
-        series.reshape(len(place), -1),
+        strips.reshape(len(place), -1),
         place / width,
         np.sqrt(lines.power / width) * np.exp(1j * rng.uniform(0, math.tau, len(place))),
         lines.detector,
@@ -115,7 +117,7 @@ def _strips(case: Case, lines: Lines, place: np.ndarray, width: int, rng: np.ran
         lines.gate.astype(np.float32),
         *_functions_of_time(case.observation, case.segments * width),
     )
-    pyfftw.FFTW(series, strips, flags=["FFTW_ESTIMATE"]).execute()
+    pyfftw.FFTW(strips, strips, flags=["FFTW_ESTIMATE"]).execute()  # in place, from time to frequency
     return strips
 
 

@@ -53,26 +53,17 @@ def simulated(case: Case, rng: np.random.Generator, n: int, bins: int | None = N
 def random(case: Case, split: str, rng: np.random.Generator, n: int, bins: int | None = None) -> np.ndarray:
     """Windows to add signals to. Some are real, if the case has files."""
     windows = simulated(case, rng, n, bins)
-    _replace_some(case, split, rng, windows, on_lines=False)
+    _replace_some(case, split, rng, windows, on_lines=np.zeros(n, bool))
     return windows
 
 
-def crowded(case: Case, split: str, rng: np.random.Generator, n: int, bins: int) -> np.ndarray:
-    """Examples of noise alone to train on, most of which hold a line if the case has any."""
-    windows = noise.noise(case, rng, n, bins)
+def for_examples(case: Case, split: str, rng: np.random.Generator, is_alone: np.ndarray, bins: int) -> np.ndarray:
+    """Noise to train on. Examples of noise that `is_alone`, without a signal, hold a line far more often."""
+    windows = noise.noise(case, rng, len(is_alone), bins)
     if case.noise and case.noise.lines_per_hz:
         usual = case.noise.lines_per_hz * bins / case.segment_duration
-        line_noise.add_lines(case, windows, rng, max(1, LINES_AN_EXAMPLE / usual))
-    _replace_some(case, split, rng, windows, on_lines=True)
-    return windows
-
-
-def for_examples(case: Case, split: str, rng: np.random.Generator, n: int, bins: int) -> np.ndarray:
-    """The noise of examples whose odd rows will get a signal."""
-    if not case.noise:
-        return noise.noise(case, rng, n, bins)
-    windows = np.empty((n, case.segments, bins, case.shape[2]), np.float32)
-    windows[::2], windows[1::2] = crowded(case, split, rng, n - n // 2, bins), random(case, split, rng, n // 2, bins)
+        line_noise.add_lines(case, windows, rng, np.where(is_alone, max(1, LINES_AN_EXAMPLE / usual), 1))
+    _replace_some(case, split, rng, windows, on_lines=is_alone)
     return windows
 
 
@@ -121,10 +112,10 @@ def real_share(case: Case, split: str) -> float:
     return min(MOST_REAL, Zones(case).band_of(part_for(split)) / ENOUGH_REAL)
 
 
-def _replace_some(case: Case, split: str, rng: np.random.Generator, windows: np.ndarray, on_lines: bool) -> None:
+def _replace_some(case: Case, split: str, rng: np.random.Generator, windows: np.ndarray, on_lines: np.ndarray) -> None:
     if case.noise and case.noise.files:
         for row in np.flatnonzero(rng.uniform(size=len(windows)) < real_share(case, split)):
-            on_line = on_lines and rng.uniform() < LINES_AN_EXAMPLE
+            on_line = on_lines[row] and rng.uniform() < LINES_AN_EXAMPLE
             windows[row] = _files(case).scrambled(part_for(split), rng, windows.shape[2], on_line)
 
 

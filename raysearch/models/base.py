@@ -218,7 +218,9 @@ class ModelSettings(Settings):
 
     def examples(self, case: Case, bank: Bank, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
         """`count` inputs and targets. By default the case's noise, with signals of the bank in the `signal_rows`."""
-        windows = case_noise.for_examples(case, bank.split, rng, count, self.example_bins(case))
+        is_alone = np.ones(count, bool)
+        is_alone[self.signal_rows(case)] = False
+        windows = case_noise.for_examples(case, bank.split, rng, is_alone, self.example_bins(case))
         with_signal = windows[self.signal_rows(case)]
         strips, params = self.draw_signals(case, bank, rng, len(with_signal))
         strips.add_to(with_signal, params["first_bin"], loudness(case, rng, len(with_signal)))

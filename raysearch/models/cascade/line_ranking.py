@@ -73,11 +73,10 @@ class PeakRecipe:
         depth = case.test_depth(freq) * rng.uniform(*DEPTH_RANGE, BLOCK_SIZE) / loudness(case, rng, BLOCK_SIZE)
         params = prior.draw(case, rng, BLOCK_SIZE, freq=freq, depth=depth)
         is_signal = rng.permutation(BLOCK_SIZE) < count
-        with_signals = case_noise.random(case, self.split, rng, count)
+        windows = case_noise.for_examples(case, self.split, rng, ~is_signal, case.bins)
+        with_signals = windows[is_signal]
         signals.inject(case, {key: column[is_signal] for key, column in params.items()}, with_signals)
-        windows = np.empty((BLOCK_SIZE, *case.shape), np.float32)
         windows[is_signal] = with_signals
-        windows[~is_signal] = case_noise.crowded(case, self.split, rng, BLOCK_SIZE - count, case.bins)
 
         rows = []
         for row, (window, first_bin) in enumerate(zip(windows, params["first_bin"].tolist(), strict=True)):
