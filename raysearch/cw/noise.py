@@ -21,7 +21,7 @@ def noise(case: Case, rng: np.random.Generator, n: int, bins: int | None = None)
 def fill(case: Case, rng: np.random.Generator, windows: np.ndarray) -> None:
     """`noise`, drawn into contiguous `windows`."""
     streams.fill_normal(rng, windows)
-    if case.weights is not None:
+    if case.weights is not None and len(windows):
         windows[:] = _cut_gaps(case, windows)
 
 

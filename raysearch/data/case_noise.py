@@ -8,6 +8,7 @@ import math
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from raysearch import streams
 from raysearch.cw import line_noise, noise, signals
@@ -42,28 +43,32 @@ def noise_windows(case: str | Case, n: int, seed: int = 0) -> np.ndarray:
     return windows
 
 
-def simulated(case: Case, rng: np.random.Generator, n: int, bins: int | None = None) -> np.ndarray:
-    """Gaussian noise, and the lines of the case's instrument. `bins` defaults to the window's."""
+def simulated(
+    case: Case, rng: np.random.Generator, n: int, bins: int | None = None, is_crowded: ArrayLike = False
+) -> np.ndarray:
+    """Gaussian noise, and the instrument's lines, far more of them where it `is_crowded` [n]."""
     windows = noise.noise(case, rng, n, bins)
-    if case.noise:
-        line_noise.add_lines(case, windows, rng)
+    if case.noise and case.noise.lines_per_hz:
+        usual = case.noise.lines_per_hz * windows.shape[2] / case.segment_duration
+        line_noise.add_lines(case, windows, rng, np.where(is_crowded, max(1, LINES_AN_EXAMPLE / usual), 1))
     return windows
 
 
-def random(case: Case, split: str, rng: np.random.Generator, n: int, bins: int | None = None) -> np.ndarray:
-    """Windows to add signals to. Some are real, if the case has files."""
-    windows = simulated(case, rng, n, bins)
-    _replace_some(case, split, rng, windows, on_lines=np.zeros(n, bool))
-    return windows
+def random(case: Case, split: str, rng: np.random.Generator, n: int) -> np.ndarray:
+    """Windows to add signals to."""
+    return for_examples(case, split, rng, np.zeros(n, bool), case.bins)
 
 
 def for_examples(case: Case, split: str, rng: np.random.Generator, is_alone: np.ndarray, bins: int) -> np.ndarray:
-    """Noise to train on. Examples of noise that `is_alone`, without a signal, hold a line far more often."""
-    windows = noise.noise(case, rng, len(is_alone), bins)
-    if case.noise and case.noise.lines_per_hz:
-        usual = case.noise.lines_per_hz * bins / case.segment_duration
-        line_noise.add_lines(case, windows, rng, np.where(is_alone, max(1, LINES_AN_EXAMPLE / usual), 1))
-    _replace_some(case, split, rng, windows, on_lines=is_alone)
+    """Some are real, if the case has files. Where noise `is_alone`, without a signal, it often holds a line."""
+    if not (case.noise and case.noise.files):
+        return simulated(case, rng, len(is_alone), bins, is_alone)
+    is_real = rng.uniform(size=len(is_alone)) < real_share(case, split)
+    windows = np.empty((len(is_alone), case.segments, bins, case.shape[2]), np.float32)
+    windows[~is_real] = simulated(case, rng, int(np.sum(~is_real)), bins, is_alone[~is_real])
+    files, is_on_line = _files(case), is_alone & (rng.uniform(size=len(is_alone)) < LINES_AN_EXAMPLE)
+    for row in np.flatnonzero(is_real):
+        windows[row] = files.scrambled(part_for(split), rng, bins, is_on_line[row])
     return windows
 
 
@@ -110,13 +115,6 @@ def part_for(split: str) -> str:
 def real_share(case: Case, split: str) -> float:
     """How many of the random windows come from the case's files."""
     return min(MOST_REAL, Zones(case).band_of(part_for(split)) / ENOUGH_REAL)
-
-
-def _replace_some(case: Case, split: str, rng: np.random.Generator, windows: np.ndarray, on_lines: np.ndarray) -> None:
-    if case.noise and case.noise.files:
-        for row in np.flatnonzero(rng.uniform(size=len(windows)) < real_share(case, split)):
-            on_line = on_lines[row] and rng.uniform() < LINES_AN_EXAMPLE
-            windows[row] = _files(case).scrambled(part_for(split), rng, windows.shape[2], on_line)
 
 
 def _files(case: Case) -> RealNoise:

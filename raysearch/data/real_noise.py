@@ -78,7 +78,8 @@ class RealNoise:
             rows[detector], starts[detector] = row, np.clip(place - rng.integers(bins), 0, self.zones.bins - bins)
         crops = [values[rows[each], :, starts[each] : starts[each] + bins, each] for each in range(detectors)]
         phases = np.exp(1j * rng.uniform(0, math.tau, detectors)).astype(np.complex64)
-        return (np.stack(crops, -1)[:, ::-1].conj() * phases).view(np.float32)
+        mirrored = [crop[:, ::-1].conj() * phase for crop, phase in zip(crops, phases, strict=True)]
+        return np.stack(mirrored, -1).view(np.float32)
 
     def lines_per_hz(self) -> float:
         """In each detector, as found and listed in the training part."""

@@ -42,6 +42,11 @@ def test_each_detector_has_the_stated_rate_however_lines_are_grouped(rate, comb_
     assert np.sum(lines.detector == 0) / (windows * 0.2) == pytest.approx(rate, rel=0.1)
 
 
+def test_each_window_has_lines_in_proportion_to_its_crowding():
+    lines = line_noise.draw(CASE, rng(), 3, CASE.bins, crowding=[3000, 0, 1000])
+    np.testing.assert_allclose(np.bincount(lines.window[lines.detector == 0]), [3000, 0, 1000], rtol=0.1)
+
+
 def test_a_combs_teeth_are_evenly_spaced():
     case = SHORT.replace(noise={"lines_per_hz": 2, "comb_share": 1, "wandering": 1, "shared": 0})
     lines = line_noise.draw(case, rng(), 20, 10 * 21600)

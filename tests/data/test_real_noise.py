@@ -86,6 +86,12 @@ def test_lines_are_found_or_listed_and_set_the_rate_of_simulated_ones(data, tmp_
     assert "simulated lines" in case_noise.describe(listed)
 
 
+def test_a_draw_may_hold_real_windows_only(files, monkeypatch):
+    monkeypatch.setattr(case_noise, "ENOUGH_REAL", 1e-9)
+    monkeypatch.setattr(case_noise, "MOST_REAL", 1)
+    assert case_noise.random(case_like(files.make().pattern, "50:50.1"), "train", rng(), 20).var() > 0.9
+
+
 def test_the_files_are_found_from_anywhere_and_refused_once_changed(files, tmp_path):
     with contextlib.chdir(files.make().folder):
         case = case_like("*.sft", "50:50.1")
