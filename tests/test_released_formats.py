@@ -23,9 +23,10 @@ def test_a_released_run_scores_identically(run):
     expected, detector = Folder(run).read_json("expected.json"), raysearch.load(run)
     noise = np.random.default_rng(0).standard_normal((len(expected["scores"]), *detector.case.shape))
     windows = noise + raysearch.signal_windows(detector.case, expected["params"])
-    np.testing.assert_allclose(
-        detector.score(windows, expected["params"]["first_bin"]), expected["scores"], rtol=2e-3, atol=2e-3
-    )
+    scores = detector.score(windows, expected["params"]["first_bin"])
+    # A cascade's banks depend on how the processor rounds, so the release's scores are also recorded without AVX-512.
+    recorded = [expected["scores"], *(Folder(run).read_json(path.name) for path in run.glob("scores-*.json"))]
+    assert any(np.allclose(scores, each, rtol=2e-3, atol=2e-3) for each in recorded), (scores, recorded)
     assert detector.threshold == expected["threshold"]
 
 

@@ -27,11 +27,11 @@ def two_threads():
 
 
 def test_jobs_and_the_cascade_work_with_one_thread(monkeypatch, tmp_path):
-    def report(*_):
+    def report(*_, **__):
         raise Reached(blas_threads())
 
     monkeypatch.setattr(workflows, "train", report)
-    monkeypatch.setattr(stages, "sift", report)
+    monkeypatch.setattr(stages.Stages, "sift", report)
     case = raysearch.get_case("allsky-20-short")
     with pytest.raises(Reached, match=r"\{1\}"):
         raysearch.train(**QUICK, out=tmp_path)

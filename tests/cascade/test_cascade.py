@@ -58,6 +58,14 @@ def mismatch(case, found, params):
     return np.einsum("ni,ij,nj->n", found - true, metric, found - true)
 
 
+def two_f_at_the_source(cascade, windows, params):
+    heterodyne = params["first_bin"] / cascade.case.segment_duration
+    points = coordinates.from_physical(cascade.case.observation, params, heterodyne).astype(np.float32)
+    stages = cascade.matched.stages(heterodyne[0] + cascade.case.band / 2)
+    peaks = stages.estimated(series.to_series(windows), points[:, None], heterodyne)
+    return np.array([peak["two_f"][0] for peak in peaks])
+
+
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("rho_squared", [200, 1e6])
 def test_signals_are_recovered_with_their_power_and_parameters(name, rho_squared):
@@ -68,8 +76,8 @@ def test_signals_are_recovered_with_their_power_and_parameters(name, rho_squared
     assert np.mean(found["two_f"]) == pytest.approx(rho_squared, rel=0.15)
     if case.span > DAY:
         assert np.median(mismatch(case, found, params)) < 0.1
-    else:  # other delays between the sites fit hours of data as well, and noise picks one for half of the signals
-        assert np.sum(mismatch(case, found, params) < 1) >= 2
+    else:  # other delays between the sites fit hours of data as well, and noise picks one
+        assert np.median(found["two_f"] / two_f_at_the_source(detector(name), windows, params)) > 0.98
     (low, high), _ = case.spin_down_ranges(found["freq"])
     assert np.all((found["f1dot"] >= 1.01 * low) & (found["f1dot"] <= high - 0.01 * low))
     quiet = noise.noise(case, np.random.default_rng(0), 6)
