@@ -43,7 +43,7 @@ def learning() -> None:
     axes.set(xscale="log", xlabel="Examples seen", ylabel=P_DET)
     axes.set_xticks(examples, [row["Examples"] for row in rows])
     axes.minorticks_off()
-    axes.legend(loc="lower right")
+    axes.legend(loc="upper left")
     (DOCS / "images/learning.png").write_bytes(report.png(figure, 110))
 
 
