@@ -2,15 +2,13 @@
 
 import numba
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from raysearch import vectors
 from raysearch.vector_math import turn
 from raysearch.vectors import FLOATS, load, store
-
-quick = settings(deadline=None, max_examples=30, derandomize=True)
 
 
 @numba.njit
@@ -34,7 +32,6 @@ def turned_picks(table, places, cycles, out):
     store(out, 0, vectors.where_above(turned, real, turned, real))
 
 
-@quick
 @given(arrays(np.uint8, 33), st.integers(0, 255), st.integers(0, 65535))
 def test_unsigned_words_wrap_round_and_compare_as_unsigned(values, weight, least):
     bits = weighted_bytes(values, weight, least, out := np.empty(32, np.uint16))
@@ -43,7 +40,6 @@ def test_unsigned_words_wrap_round_and_compare_as_unsigned(values, weight, least
     assert bits == sum(1 << int(lane) for lane in np.flatnonzero(expected >= least))
 
 
-@quick
 @given(arrays(np.int8, 128))
 def test_signed_bytes_stop_at_their_limits(values):
     half_sums(values, out := np.empty(64, np.int8))
