@@ -1,10 +1,10 @@
 """Speed, sensitivity and false-alarm rates of `raysearch burst scan` on days of strain with real glitches.
 
-    python -m benchmarks.burst_days SCRATCH [speed] [sensitivity] [rates] [days] [--glitches tuning]
+    python -m benchmarks.burst_days SCRATCH [speed] [sensitivity] [rates] [--glitches tuning]
 
 It writes 50 hours of strain (6 GB) to SCRATCH; `burst_data` says which files that takes. `speed` scans the first 25
-hours with 100 years of slides, `sensitivity` the next 25 with the default slides and more injections, and `days` all of
-it with the default settings. `rates` applies the first scan's networks and stated rates to the second's time slides.
+hours with 100 years of slides, and `sensitivity` all of it with the default slides and more injections. `rates` applies
+the first scan's networks and stated rates to the second's time slides of the last 25 hours.
 """
 
 import argparse
@@ -29,7 +29,7 @@ from raysearch.models import networks
 
 FILES_A_DAY = 22
 DAYS = 2
-SEEDS = {"tuning": 35, "test": 81}
+SEEDS = {"tuning": 35, "test": 82}
 
 
 def scan(files: list[Path], out: Path, *options: str) -> None:
@@ -68,9 +68,12 @@ def stored_shards(out: Path) -> ShardTables:
 def rates(stating: Path, independent: Path) -> None:
     trained = [networks.load(Folder(stating / f"ranking-{fold}")) for fold in range(MOST_FOLDS)]
     found = stored_shards(independent)
-    slid = found.background[~found.background["marginal"]]
+    starts = found.background.groupby("shard")["gps_H1"].min()
+    later = starts.index[starts >= burst_data.START + FILES_A_DAY * burst_data.FILE_SECONDS]
+    slid = found.background[~found.background["marginal"] & found.background["shard"].isin(later)]
     statistics = significance.cluster(slid.assign(statistic=outcome.cross_validated(trained, slid)))["statistic"]
-    stated, years = pd.read_parquet(stating / "background.parquet"), found.times["background"].sum() / YEAR
+    stated = pd.read_parquet(stating / "background.parquet")
+    years = found.times["background"][found.times["shard"].isin(later)].sum() / YEAR
     for rate in (0.01, 0.1, 1, 10):
         threshold = stated["statistic"][np.searchsorted(stated["far_hz"], rate / YEAR, "right") - 1]
         count = np.sum(statistics > threshold)
@@ -80,7 +83,7 @@ def rates(stating: Path, independent: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scratch", type=lambda text: Path(text).absolute())
-    parser.add_argument("parts", nargs="*", default=["speed", "sensitivity", "rates", "days"])
+    parser.add_argument("parts", nargs="*", default=["speed", "sensitivity", "rates"])
     parser.add_argument("--glitches", choices=burst_data.SUBSETS, default="test")
     arguments = parser.parse_args()
     scratch, subset = arguments.scratch, arguments.glitches
@@ -90,14 +93,11 @@ def main() -> None:
     if "speed" in arguments.parts:
         scan(files[: 2 * FILES_A_DAY], scratch / "speed", "--set", "background_years=100")
     if "sensitivity" in arguments.parts:
-        scan(files[2 * FILES_A_DAY : 4 * FILES_A_DAY], scratch / "sensitivity", "--set", "injections=8000")
+        scan(files, scratch / "sensitivity", "--set", "injections=8000")
         sensitivity(scratch / "sensitivity")
+        counts(scratch / "sensitivity")
     if "rates" in arguments.parts:
         rates(scratch / "speed", scratch / "sensitivity")
-    if "days" in arguments.parts:
-        scan(files, scratch / "days")
-        sensitivity(scratch / "days")
-        counts(scratch / "days")
 
 
 if __name__ == "__main__":

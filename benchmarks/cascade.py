@@ -56,7 +56,7 @@ ROWS |= {
     "allsky-200": Row("allsky-200", 14),
     "allsky-500": Row("allsky-500", 12),
     "allsky-1000": Row("allsky-1000", 12),
-    "allsky-broadband": Row("allsky-broadband", len(BROADBAND_NOISE)),
+    "allsky-broadband": Row("allsky-broadband", 4 * len(BROADBAND_NOISE)),
     "allsky-20 lal": Row("allsky-20", 40, lal=True),
     "g347-1000 lal": Row("g347-1000", 20, lal=True),
     "allsky-20 effort 0.05": Row("allsky-20", 10, effort=0.05),
@@ -102,7 +102,7 @@ def noise_shard(detector: CascadeDetector, index: int) -> Table:
     starts = np.arange(WINDOWS_A_SHARD) * (case.bins // 2)
     band = noise.noise(case, streams.generator(SEED, f"test noise {case.name}", index), 1, starts[-1] + case.bins)[0]
     if case.test_depths:
-        first_bins = round(BROADBAND_NOISE[index] * case.segment_duration) + starts
+        first_bins = round(BROADBAND_NOISE[index % len(BROADBAND_NOISE)] * case.segment_duration) + starts
     else:  # noise is the same at any frequency, so every window is searched as if it lay in the case's band
         first_bins = np.full(len(starts), round(case.freq[0] * case.segment_duration))
     return search(detector, np.stack([band[:, start : start + case.bins] for start in starts]), first_bins)
@@ -141,15 +141,12 @@ def errors(row: Row, found: Table) -> dict[str, list[float]]:
 
 
 def noise_checks(row: Row, scores: np.ndarray, level: thresholds.Threshold) -> dict[str, Any]:
-    by_shard = scores.reshape(-1, WINDOWS_A_SHARD)
     if get_case(row.case).test_depths:
-        loose = np.quantile(scores, 0.9)
-        return {
-            "freq": BROADBAND_NOISE,
-            "mean": by_shard.mean(1).tolist(),
-            "in_top_tenth": (by_shard > loose).sum(1).tolist(),
-        }
+        # Only the tail is calibrated: above 250 Hz the loudest 2F of noise scatters more, about a lower mean.
+        loud = (scores > np.quantile(scores, 0.98)).reshape(-1, len(BROADBAND_NOISE), WINDOWS_A_SHARD)
+        return {"freq": BROADBAND_NOISE, "in_top_fiftieth": loud.sum(axis=(0, 2)).tolist()}
     if level.method == "counting":
+        by_shard = scores.reshape(-1, WINDOWS_A_SHARD)
         return {"fits_to_20_shards": [threshold(part, row).value for part in np.split(by_shard, len(by_shard) // 20)]}
     return level.check
 

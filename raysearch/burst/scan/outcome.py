@@ -77,16 +77,15 @@ def ranking_tasks(found: ShardTables, folds: int, seed: int) -> Iterator[ranking
     noise = found.background[~found.background["marginal"]]
     triggers = np.unique(found.pairs["gps_H1"])
     noise = noise[(significance.events_used(noise, triggers) < 0).all(axis=0)]
-    signals = found.recovered.merge(found.injected[["shard", "injection", "family"]])
+    signals = found.recovered.merge(found.injected[["shard", "injection", "family", "snr"]])
     signals = signals[(signals["family"] == TRAINING) & ~signals["marginal"]]
     for fold in range(folds):
         own_signals, own_noise, times = (
             table[table["shard"] % folds != fold] for table in (signals, noise, found.times)
         )
         if min(len(own_signals), len(own_noise)) >= _FEWEST_EXAMPLES:
-            yield ranking.RankingTask(
-                ranking.features(own_signals), ranking.features(own_noise), times["live"].sum(), seed
-            )
+            examples = ranking.features(ranking.emphasised(own_signals)), ranking.features(own_noise)
+            yield ranking.RankingTask(*examples, times["live"].sum(), seed)
 
 
 def cross_validated(networks: Sequence[Any], pairs: pd.DataFrame) -> np.ndarray:

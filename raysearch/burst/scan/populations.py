@@ -110,7 +110,7 @@ MEASURED = STANDARD | CLASSES | MERGERS
 # Wide ranges, so that the ranking learns what glitches are not, rather than what a few signals are.
 TRAINING: list[Family] = [
     *CLASSES.values(),
-    *14 * [CLASSES["gaussian-pulse"]],  # the most like a glitch; this share evens out the classes' sensitivities
+    *14 * [CLASSES["gaussian-pulse"]],  # the most like a glitch
     *2 * [partial(sine_gaussians, (30, 900), (2, 100))],
     partial(gaussians, (1e-4, 5e-3)),
     partial(noise_bursts, (30, 700), (30, 400), (0.005, 0.12)),

@@ -38,6 +38,10 @@ CONSPICUOUS = 18.0
 WELL_TESTED = 22.0
 CHANCE_LIMIT = 15.0  # its output stays below this minus the log of `significance.chance`, whatever the shape
 JITTER = 0.2  # of each feature's spread; else it would learn single glitches, which fill many slides, by heart
+# Among the glitches below 60 Hz, half of the bursts are found only near an SNR of 12. Counting those injections so
+# many times evens out the classes' sensitivities.
+HARDEST = "lead_frequency < 60 and 9 < snr < 16"
+HARDEST_WEIGHT = 4
 
 
 def hand_made(pairs: pd.DataFrame) -> np.ndarray:
@@ -92,6 +96,11 @@ def features(pairs: pd.DataFrame) -> np.ndarray:
         column["detector"],
     ]
     return np.stack(values, axis=1, dtype=np.float32)
+
+
+def emphasised(signals: pd.DataFrame) -> pd.DataFrame:
+    """The pairs of training injections, which have their true `snr`, with the `HARDEST` repeated."""
+    return signals.loc[signals.index.repeat(np.where(signals.eval(HARDEST), HARDEST_WEIGHT, 1))]
 
 
 class RankingTask(Task):
