@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from raysearch import streams
-from raysearch.cw import coordinates, geometry, noise, prior, series, signals
+from raysearch.cw import coordinates, geometry, noise, prior, signals
 from raysearch.cw.catalogue import PAPER_FALSE_ALARM, PUBLISHED, get_case
 from raysearch.formats.folder import Folder, Table, join_tables
 from raysearch.models.base import Detector
@@ -28,6 +28,7 @@ from raysearch.runs.settings import resolve_run
 from raysearch.runs.window_task import WindowTask
 from raysearch.studies import efficiency, thresholds
 from raysearch.threads import limit_threads
+from tests.ideal_search import two_f_at_the_source
 from tests.lal_reference import lal_windows
 
 RESULTS = Path(__file__).parent / "results" / "cascade.json"
@@ -89,14 +90,6 @@ def search(detector: CascadeDetector, windows: np.ndarray, first_bins: np.ndarra
     return {key: np.array([row[key] for row in rows]) for key in rows[0]}
 
 
-def ideal_two_f(detector: CascadeDetector, window: np.ndarray, params: Table) -> float:
-    """What a search that loses nothing finds: the peak of 2F next to the true parameters."""
-    case, heterodyne = detector.case, params["first_bin"] / detector.case.segment_duration
-    point = coordinates.from_physical(case.observation, params, heterodyne).astype(np.float32)
-    stages = detector.matched.stages(heterodyne[0] + case.band / 2)
-    return stages.estimated(series.to_series(window[None]), point[None], heterodyne)[0]["two_f"][0]
-
-
 def noise_shard(detector: CascadeDetector, index: int) -> Table:
     case = detector.case
     starts = np.arange(WINDOWS_A_SHARD) * (case.bins // 2)
@@ -118,8 +111,7 @@ def signal_shard(row: Row, detector: CascadeDetector, index: int) -> Table:
     windows = (lal_windows if row.lal else signals.signal_windows)(case, params)
     windows += noise.noise(case, rng, SIGNALS_A_SHARD)
     found = search(detector, windows, params["first_bin"])
-    each = [{key: column[i : i + 1] for key, column in params.items()} for i in range(SIGNALS_A_SHARD)]
-    found["ideal"] = np.array([ideal_two_f(detector, *pair) for pair in zip(windows, each, strict=True)])
+    found["ideal"] = two_f_at_the_source(detector, windows, params)
     return found | {f"true_{key}": params[key] for key in PARAMETERS}
 
 

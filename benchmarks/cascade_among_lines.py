@@ -27,8 +27,8 @@ from raysearch.studies.noise_scores import NoiseBands
 
 FALSE_ALARM = 0.01
 WORTH_A_FIT = 48.0  # 2F; no threshold lies below it
-TRANSITIONS = (0, 2, 4, 6, 8, 10, 12, 15, 18, 21, 24, 28, 35, 50)  # LAL's F*0
-LINE_ODDS = (0.001, 0.1)  # LAL's oLGX
+TRANSITIONS = (0, 4, 8, 12, 18, 24, 35, 42, 50, 60, 80, 120)  # LAL's F*0
+LINE_ODDS = (0.001, 0.1, 10)  # LAL's oLGX
 
 
 class Peaks:

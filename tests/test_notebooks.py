@@ -18,6 +18,7 @@ from raysearch.cluster import session
 (shared := session.connect()).__enter__()
 for name in ("sweep", "train", "sky_map", "search_sfts"):
     setattr(raysearch, name, functools.partial(getattr(raysearch, name), workers=1, tracking=name == "train"))
+raysearch.search_sfts = functools.partial(raysearch.search_sfts, injections=0)
 """
 
 

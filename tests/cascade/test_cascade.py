@@ -5,6 +5,7 @@ import tempfile
 
 import numpy as np
 import pytest
+from ideal_search import two_f_at_the_source
 from lal_reference import lal_windows
 
 from raysearch import streams
@@ -56,14 +57,6 @@ def mismatch(case, found, params):
     found, true = (coordinates.from_physical(case.observation, each, 0.0) for each in (found, params))
     metric = coordinates.metrics(case.observation, np.array([0, case.span]))[0]
     return np.einsum("ni,ij,nj->n", found - true, metric, found - true)
-
-
-def two_f_at_the_source(cascade, windows, params):
-    heterodyne = params["first_bin"] / cascade.case.segment_duration
-    points = coordinates.from_physical(cascade.case.observation, params, heterodyne).astype(np.float32)
-    stages = cascade.matched.stages(heterodyne[0] + cascade.case.band / 2)
-    peaks = stages.estimated(series.to_series(windows), points[:, None], heterodyne)
-    return np.array([peak["two_f"][0] for peak in peaks])
 
 
 @pytest.mark.parametrize("name", CASES)

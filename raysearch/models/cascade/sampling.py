@@ -9,7 +9,7 @@ import pyfftw
 
 from raysearch.cw import coordinates, geometry
 from raysearch.cw.case import Case
-from raysearch.models.cascade.tables import Array, Blocks
+from raysearch.models.cascade.tables import SPECTRA_BYTES, Array, Blocks
 
 
 @dataclass(frozen=True)
@@ -86,10 +86,22 @@ class ShortTransform:
     def spectra(self, series: Array) -> Array:
         """complex64 [..., block, detector, frequency], with phases that refer to each block's middle."""
         xp, parts, middle = series.__array_namespace__(), self.cut.whiten(series), self.cut.length // 2
-        padding = xp.broadcast_to(np.complex64(0), (*parts.shape[:-1], self.size - self.cut.length))
-        pieces = [parts[..., middle:], padding, parts[..., :middle]]
-        if xp is not np:
-            return xp.fft.fft(xp.concatenate(pieces, -1))
-        ring = np.concatenate(pieces, -1, pyfftw.empty_aligned((*parts.shape[:-1], self.size), np.complex64))
-        pyfftw.FFTW(ring, ring, flags=["FFTW_ESTIMATE"]).execute()
-        return ring
+        if xp is np:
+            return _padded_spectra(parts.reshape(-1, self.cut.length), self.size).reshape(*parts.shape[:-1], -1)
+        padding = xp.zeros((*parts.shape[:-1], self.size - self.cut.length), np.complex64)
+        return xp.fft.fft(xp.concatenate([parts[..., middle:], padding, parts[..., :middle]], -1))
+
+
+def _padded_spectra(parts: np.ndarray, size: int) -> np.ndarray:
+    """[n, size] from `parts` [n, length]. A few at a time stay in the cache, and their padding is written once."""
+    count, length = parts.shape
+    middle, together = length // 2, max(1, SPECTRA_BYTES // (8 * size))
+    rings = pyfftw.zeros_aligned((together, size), np.complex64)
+    spectra = pyfftw.empty_aligned((math.ceil(count / together), together, size), np.complex64)
+    transform = pyfftw.FFTW(rings, spectra[0], flags=["FFTW_ESTIMATE"])
+    for first, out in zip(range(0, count, together), spectra, strict=True):
+        own = parts[first : first + together]
+        rings[: len(own), : length - middle], rings[: len(own), size - middle :] = own[:, middle:], own[:, :middle]
+        transform.update_arrays(rings, out)
+        transform.execute()
+    return spectra.reshape(-1, size)[:count]

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 Array = Any  # of NumPy or JAX
+SPECTRA_BYTES = 2**17  # transformed at a time on a CPU
 TERMS_PER_PASS = 8  # a track's terms are padded to a multiple of this
 COLUMNS_PER_PASS = 6  # and so are the coordinates of a point
 

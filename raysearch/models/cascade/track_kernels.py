@@ -7,11 +7,10 @@ from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy import float32, uint16, uint64
 from scipy.special import ndtri
 
-from raysearch.models.cascade.tables import TERMS_PER_PASS, Array, Chirps, Tracks
+from raysearch.models.cascade.tables import SPECTRA_BYTES, TERMS_PER_PASS, Array, Chirps, Tracks
 from raysearch.vector_math import turn
 from raysearch.vectors import FLOATS, at_least, converted, load, lowest_bit, store, zeros
 
-SPECTRA_BYTES = 2**17  # filtered at a time
 WORDS = 2 * FLOATS  # of 16 bits, in a vector
 
 _kernel = numba.njit(cache=True, fastmath={"contract", "reassoc", "nsz", "arcp"}, nogil=True, error_model="numpy")

@@ -61,6 +61,7 @@ def efficiency(result: ScanOutcome) -> Any:
 
 def event(found: Reconstruction, trigger: Mapping[str, Any], probability: np.ndarray) -> Any:
     """Each detector's reconstruction over its whitened data, their time-frequency pictures, and the sky map."""
+    from matplotlib.axes import Axes  # after reading frames, the default would be GWpy's
     from matplotlib.figure import Figure
 
     figure = Figure((11, 5))  # fixed margins draw three times faster than an automatic layout
@@ -71,7 +72,7 @@ def event(found: Reconstruction, trigger: Mapping[str, Any], probability: np.nda
     limits = max(-reach, -peak), min(reach, 1 - peak)
     for index, name in enumerate(DETECTORS):
         data, times = found.data[0, index], np.arange(RATE) / RATE - peak
-        upper, lower = (figure.add_subplot(layout[row, index]) for row in range(2))
+        upper, lower = (figure.add_subplot(layout[row, index], axes_class=Axes) for row in range(2))
         upper.plot(times, grid.samples(data * band), color="0.65", linewidth=0.8, label="data, in the burst's band")
         upper.plot(times, grid.samples(found.waveforms[0, index]), f"C{index}", linewidth=1.1, label="reconstruction")
         upper.set(title=name, xlim=limits, xticklabels=[], ylabel="Whitened strain (σ)")
