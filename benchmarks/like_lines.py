@@ -1,4 +1,4 @@
-"""`train --like` and `search --run` on ten days like O3a's, with 30 lines and one of LAL's signals in 1 Hz.
+"""`train --like` and `search --run` on ten days like O3a's, with 30 lines and five of LAL's signals in 1 Hz.
 
     python -m benchmarks.like_lines --data FOLDER --work FOLDER --model compact [--set KEY=VALUE ...]
 
@@ -19,8 +19,12 @@ from raysearch.formats import sfts
 BAND = (40.0, 41.0)
 LINES = 30
 POWERS = (25, 5000)  # of a line, on the scale of 2F; evenly spread in the logarithm
-DEPTH = 20  # of the signal
-SIGNAL = {"freq": 40.4263, "f1dot": -4e-11, "alpha": 4.0, "delta": -0.4, "cosi": 0.5, "psi": 0.2, "phi0": 1.0}
+DEPTH = 20  # of the signals
+PLACES = ((40.1333, 1.0, 0.3), (40.2667, 2.5, 0.9), (40.4263, 4.0, -0.4), (40.7, 5.5, -0.8), (40.8333, 0.2, 0.0))
+SIGNALS = [
+    {"freq": freq, "f1dot": -4e-11, "alpha": alpha, "delta": delta, "cosi": 0.5, "psi": 0.2, "phi0": 1.0}
+    for freq, alpha, delta in PLACES
+]
 NEAR = 0.005  # Hz; more than the Doppler shift
 
 
@@ -29,7 +33,7 @@ def write(data: O3a, folder: Path) -> np.ndarray:
     rng, middle = streams.generator(0, "benchmark lines"), np.mean(BAND, keepdims=True)
     inverse_noise = {name: data.sqrt_sn(name, middle)[:, 0] ** -2 for name in DETECTORS}
     h0 = np.concatenate(list(inverse_noise.values())).mean() ** -0.5 / DEPTH
-    data.write(folder, BAND[0] - 0.4, BAND[1] + 0.4, SIGNAL | {"h0": h0})
+    data.write(folder, BAND[0] - 0.4, BAND[1] + 0.4, *(signal | {"h0": h0} for signal in SIGNALS))
     freqs = BAND[0] + (np.arange(LINES) + rng.uniform(0.2, 0.8, LINES)) / LINES
     hours = np.arange(0, 242.0)
     wander = 1e-5 * rng.normal(size=(LINES, len(hours))).cumsum(1) * (np.arange(LINES) % 3 == 0)[:, None]  # Hz
@@ -70,10 +74,12 @@ def main() -> None:
         out = arguments.work / f"{arguments.model}-{'with' if veto else 'without'}-vetoes"
         found = raysearch.search_sfts(pattern, band=BAND, run=run, veto=veto, injections=0, out=out, **local).candidates
         reported = found[found["p_value"] < 0.01]
-        is_line = abs(lines[:, None] - reported["freq"].to_numpy()).min(0, initial=np.inf) < NEAR
-        is_signal = abs(reported["freq"] - SIGNAL["freq"]) < NEAR
-        print(f"{out.name}: {is_signal.sum()} signal, {(is_line & ~is_signal).sum()} lines, {len(reported)} in all")
-        print(found[["freq", "statistic", "p_value"]].head(4))
+        is_line, is_signal = (
+            abs(np.subtract.outer(freqs, reported["freq"].to_numpy())).min(0, initial=np.inf) < NEAR
+            for freqs in (lines, [signal["freq"] for signal in SIGNALS])
+        )
+        print(f"{out.name}: {is_signal.sum()} signals, {(is_line & ~is_signal).sum()} lines, {len(reported)} in all")
+        print(found[["freq", "statistic", "p_value"]].head(8))
 
 
 if __name__ == "__main__":

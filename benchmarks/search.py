@@ -57,18 +57,18 @@ class O3a:
     def sqrt_sn(self, name: str, freq: np.ndarray) -> np.ndarray:
         return np.outer(self.drifts[name], np.interp(freq, *self.spectra[name].T))
 
-    def write(self, folder: Path, low: float, high: float, signal: dict[str, float] | None = None) -> None:
-        """SFTs of Gaussian noise, plus a signal from LAL."""
+    def write(self, folder: Path, low: float, high: float, *signals: dict[str, float]) -> None:
+        """SFTs of Gaussian noise, plus signals from LAL."""
         folder.mkdir(parents=True, exist_ok=True)
         bins = range(round(low * SFT), round(high * SFT))
         for index, name in enumerate(DETECTORS):
             scale = self.sqrt_sn(name, np.array(bins) / SFT) * math.sqrt(SFT) / 2
             rng = streams.generator(0, "O3a noise", index, bins.start)
             values = scale * rng.normal(size=(*scale.shape, 2)).view(complex)[..., 0]
-            if signal:
+            if signals:
                 np.savetxt(folder / "times", self.starts[name], "%.0f 0")
                 options = {"IFOs": name, "timestampsFiles": folder / "times", "fmin": low - 0.1}
-                make_fake_data(folder / name, signal, Band=high - low + 0.2, **options)
+                make_fake_data(folder / name, *signals, Band=high - low + 0.2, **options)
                 values += sfts.read_headers(str(next((folder / name).glob("*.sft")))).load(bins)
             sfts.write_sfts(sfts.SftFile(str(folder / f"{name}.sft"), name, SFT, 0, bins, self.starts[name], 0), values)
 
