@@ -163,11 +163,13 @@ def test_each_fold_learns_only_from_the_others_and_never_takes_a_trigger_for_noi
     monkeypatch.setattr(outcome.ranking, "features", lambda table: table["injection"].to_numpy())
     monkeypatch.setattr(outcome.ranking, "learned", lambda seen, table: table["injection"].isin(seen))
     pairs = pairs_of(*((50, 10 * i, 10 * i + 1.2, 0) for i in range(200)))
-    pairs = pairs.assign(shard=np.arange(200) % 5, injection=np.arange(200))
+    pairs = pairs.assign(shard=np.arange(200) % 5, injection=np.arange(200), lead_frequency=40 + np.arange(200))
     weak = pairs_of((0, 70, 70, -5), (0, 91.2, 91.2, -5))
     times = pd.DataFrame({"shard": range(5), "live": 3600.0})
-    found = ShardTables(times, weak, pairs, pairs[["shard", "injection"]].assign(family=TRAINING), pairs, None)
-    tasks = list(outcome.ranking_tasks(found, 3, 0))
+    injected = pairs[["shard", "injection"]].assign(family=TRAINING, snr=np.where(np.arange(200) < 10, 30, 12))
+    tasks = list(outcome.ranking_tasks(ShardTables(times, weak, pairs, injected, pairs, None), 3, 0))
+    uses = np.bincount(np.concatenate([task.signals for task in tasks]))
+    assert np.flatnonzero(uses > 2).tolist() == list(range(10, 20))  # faint, and among the glitches
     assert [task.largest_correction for task in tasks] == pytest.approx([3 * 3**0.5, 3 * 3**0.5, 6])
     assert {row for task in tasks for row in task.background} == set(range(200)) - {7, 9}
     assert not outcome.cross_validated([{*task.signals, *task.background} for task in tasks], pairs).any()
