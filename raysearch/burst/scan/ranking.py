@@ -40,7 +40,7 @@ CHANCE_LIMIT = 15.0  # its output stays below this minus the log of `significanc
 JITTER = 0.2  # of each feature's spread; else it would learn single glitches, which fill many slides, by heart
 # Among the glitches below 60 Hz, half of the bursts are found only near an SNR of 12. Counting those injections so
 # many times evens out the classes' sensitivities.
-HARDEST = "lead_frequency < 60 and 9 < snr < 16"
+HARDEST_BELOW, HARDEST_SNR = 60.0, (9.0, 16.0)
 HARDEST_WEIGHT = 4
 
 
@@ -99,8 +99,9 @@ def features(pairs: pd.DataFrame) -> np.ndarray:
 
 
 def emphasised(signals: pd.DataFrame) -> pd.DataFrame:
-    """The pairs of training injections, which have their true `snr`, with the `HARDEST` repeated."""
-    return signals.loc[signals.index.repeat(np.where(signals.eval(HARDEST), HARDEST_WEIGHT, 1))]
+    """The pairs of training injections, which have their true `snr`, with the hardest repeated."""
+    is_hardest = (signals["lead_frequency"] < HARDEST_BELOW) & signals["snr"].between(*HARDEST_SNR, inclusive="neither")
+    return signals.loc[signals.index.repeat(np.where(is_hardest, HARDEST_WEIGHT, 1))]
 
 
 class RankingTask(Task):
