@@ -2,6 +2,7 @@ import contextlib
 import os
 from pathlib import Path
 
+import filelock
 import hypothesis
 import pytest
 from sft_files import Files
@@ -55,9 +56,13 @@ def tiny_run(private_directory):
 
 
 @pytest.fixture(scope="session")
-def burst_run(private_directory):
-    assert train_bursts(private_directory / "bursts") == 0
-    return private_directory / "bursts"
+def burst_run(tmp_path_factory, worker_id):
+    """The test processes share it, and must not change it."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own if worker_id == "master" else own.parent) / "bursts"
+    with filelock.FileLock(f"{folder}.lock"):
+        assert (folder / "report.html").exists() or train_bursts(folder) == 0
+    return folder
 
 
 @pytest.fixture

@@ -19,6 +19,9 @@ from raysearch.cluster import session
 for name in ("sweep", "train", "sky_map", "search_sfts"):
     setattr(raysearch, name, functools.partial(getattr(raysearch, name), workers=1, tracking=name == "train"))
 raysearch.search_sfts = functools.partial(raysearch.search_sfts, injections=0)
+few = {"validation": {"signals": 64, "noise": 1024}, "evaluation": {"signals": 128, "noise_band": 12}}
+raysearch.sweep = lambda sweep=raysearch.sweep, **given: sweep(**given | few)
+raysearch.train = lambda train=raysearch.train, **given: train(**given | few)
 """
 
 

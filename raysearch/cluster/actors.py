@@ -12,6 +12,7 @@ import ray
 from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from raysearch import imports
 from raysearch.cluster import session, waiting
 from raysearch.errors import InputError, RunError
 from raysearch.threads import limit_threads
@@ -25,6 +26,7 @@ class PoolWorker:
     def __init__(self, setup: list[Any]) -> None:
         """`setup` holds a reference, so that the function is loaded, and can fail, only with the first shard."""
         limit_threads(1)
+        imports.leave_out_keras_extras()
         self._state = functools.cache(lambda: ray.get(setup[0])())
 
     def ready(self) -> None:

@@ -10,9 +10,11 @@ from typing import Any
 
 import ray
 import ray.train
+from ray.train.v2._internal.callbacks import DatasetsCallback
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.placement_group import PlacementGroup
 
+from raysearch import imports
 from raysearch.cluster import feeding, session
 from raysearch.cluster.actors import ActorPool
 from raysearch.cluster.capacity import TrainerLayout
@@ -86,10 +88,20 @@ def _placement(folder: Folder) -> dict[str, Any]:
 def _trainer(workers: int) -> Any:
     """One worker needs no TensorFlow cluster, whose set-up imports TensorFlow in the driver and the controller."""
     if workers == 1:
-        return DataParallelTrainer
+        return _without_datasets(DataParallelTrainer)
     from ray.train.tensorflow import TensorflowTrainer
 
-    return functools.partial(TensorflowTrainer, tensorflow_config=_tensorflow_config())
+    return functools.partial(_without_datasets(TensorflowTrainer), tensorflow_config=_tensorflow_config())
+
+
+def _without_datasets(kind: Any) -> Any:
+    """A trainer that starts no actor for Ray Data, which would cost 3 CPU-s each time that its workers start."""
+
+    class Trainer(kind):
+        def _create_default_callbacks(self) -> list[Any]:
+            return [each for each in super()._create_default_callbacks() if not isinstance(each, DatasetsCallback)]
+
+    return Trainer
 
 
 def _tensorflow_config() -> Any:
@@ -112,6 +124,7 @@ def _on_worker(task: Task, folder: Folder, layout: TrainerLayout, store: Any) ->
     if ray.train.get_context().get_world_rank() == 0:
         folder.write_json(_PLACE_FILE, ray.get_runtime_context().get_placement_group_id())
     limit_threads(layout.cpus)
+    imports.leave_out_keras_extras()
     setup = functools.partial(feeding.make_source, task, store)
     generators = ActorPool(setup, layout.generators, cpus=layout.generator_cpus, ahead=PREFETCH, local=True)
     generators.warm_up(feeding.answer, ("train", 0, 1))  # they load their code while this process imports TensorFlow

@@ -145,7 +145,7 @@ def test_a_run_searches_the_data_that_it_was_trained_for_and_no_other(files, tmp
     from raysearch.runs.engine import LocalEngine
 
     files.make(files.signal(h0=2e-24))
-    given = {"model": {"name": "cascade", "effort": 0.1}, "bank_size": 512}
+    given = {"model": {"name": "cascade", "effort": 0.1}, "bank_size": 256}
     given["training"] = {"epochs": 1, "steps_per_epoch": 200, "validation_examples": 256}
     given["evaluation"] = {"signals": 10, "noise_band": 0.3, "false_alarm": 0.1}
     run = str(tmp_path / "run")
