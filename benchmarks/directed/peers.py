@@ -4,8 +4,10 @@ The cost of the whole space is the time measured for a template times the number
 reading are free.
 """
 
+import contextlib
 import math
 import resource
+import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,13 +74,18 @@ class Weave:
         )
 
     def _setup(self, data: DirectedData) -> Path:
-        """The segments and their metrics. The reference time is in the middle, where the fewest templates do."""
-        span = data.case().span
-        count = round(span / (self.days * DAY))
-        if not (path := data.work / f"weave-{count}.fits").exists():
-            layout = {"first-segment": f"{START}/{math.ceil(span / count)}", "segment-count": count, "spindowns": 2}
-            layout |= {"metric-type": "directed", "ephem-earth": EARTH, "ephem-sun": SUN, "output-file": path}
-            lal("WeaveSetup", detectors=",".join(DETECTORS), **layout)
+        """The segments and their metrics. The reference time is in the middle, where the fewest templates do.
+
+        Rounding makes LAL's metric fail for some lengths, and not for the same ones on every machine.
+        """
+        count, shortest = round(data.case().span / (self.days * DAY)), round(self.days * DAY)
+        path = data.work / f"weave-{count}.fits"
+        layout = {"segment-count": count, "spindowns": 2, "metric-type": "directed", "output-file": path}
+        layout |= {"detectors": ",".join(DETECTORS), "ephem-earth": EARTH, "ephem-sun": SUN}
+        for seconds in range(shortest, shortest + 1000, 100):
+            if not path.exists():
+                with contextlib.suppress(subprocess.CalledProcessError):
+                    lal("WeaveSetup", **layout, **{"first-segment": f"{START}/{seconds}"})
         return path
 
 

@@ -18,7 +18,8 @@ from raysearch.threads import limit_threads
 PARTS = {
     part.__name__: part
     for part in (
-        *(generation.signals, generation.noise, generation.lines, models.large_kernel, models.compact, weave.cascade),
+        *(generation.signals, generation.noise, generation.lines, models.large_kernel, models.compact),
+        *(weave.cascade, models.editions),
         *(ray_rates.batches, ray_rates.training, ray_rates.studies, ray_rates.search, ray_rates.first_step),
         *(searches.pulsar, searches.reading, searches.burst_scan, scaling.tenfold, interfaces.interfaces),
     )

@@ -1,4 +1,4 @@
-"""The two networks, in CPU time on one thread."""
+"""The models, in CPU time on one thread."""
 
 import functools
 import os
@@ -12,6 +12,7 @@ import raysearch
 from benchmarks.speed import inputs
 from benchmarks.speed.timing import Row, cpu_seconds
 from raysearch.models import networks
+from raysearch.models.cascade.settings import CascadeSettings
 from raysearch.runs.settings import resolve_run
 from raysearch.runs.window_task import WindowTask
 
@@ -54,3 +55,13 @@ def compact() -> Iterator[Row]:
     against, slid = "the paper's large-kernel network", len(detector.window_starts(band.shape[1]))
     yield Row("Compact: scoring a window of `allsky-20`", score / len(windows), against, peer / 8)
     yield Row("Compact: a window while sliding over 1 Hz", slide / slid, against, peer / 8)
+
+
+def editions() -> Iterator[Row]:
+    """The cascade's stages beside those of its first edition, with the banks built."""
+    for freq, count in ((20, 16), (100, 8), (200, 4), (500, 4), (1000, 4)):
+        case = raysearch.get_case(f"allsky-{freq}")
+        windows, first_bin = raysearch.noise_windows(case, count), round(freq * case.segment_duration)
+        detectors = [CascadeSettings(edition=edition).detector(case) for edition in (2, 1)]
+        ours, first = cpu_seconds(*(functools.partial(each.score, windows, first_bin) for each in detectors), rounds=3)
+        yield Row(f"Cascade: a window of `{case.name}`", ours / count, "edition 1", first / count)
