@@ -26,6 +26,11 @@ def duration_text(seconds: float) -> str:
     return f"{seconds / size:,.0f} {unit}" if seconds >= 100 * size else f"{seconds / size:.3g} {unit}"
 
 
+def gps_text(seconds: float) -> str:
+    """To the nanosecond, without trailing zeros."""
+    return f"{seconds:.9f}".rstrip("0").rstrip(".")
+
+
 def sky_position(value: Any) -> tuple[float, float]:
     """Right ascension and declination in radians, from a pair, one text that holds both, or an astropy SkyCoord.
 

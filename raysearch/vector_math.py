@@ -1,12 +1,16 @@
 """Elementary functions that Numba can vectorise, unlike the C library's, and Gaussian noise from them."""
 
 import math
+from typing import Any
 
 import numba
 import numpy as np
 from numpy import float32, int32
 
-kernel = numba.njit(cache=True, fastmath={"contract"}, nogil=True, error_model="numpy")
+_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
+kernel = numba.njit(fastmath={"contract"}, **_OPTIONS)
+reordered_kernel = numba.njit(fastmath={"contract", "reassoc", "nsz", "arcp"}, **_OPTIONS)  # sums take any order
+inlined = numba.njit(inline="always")
 
 _MANTISSA_BITS = 23
 _ROOT_OF_HALF = int(float32(math.sqrt(0.5)).view(int32))  # its bit pattern

@@ -13,9 +13,9 @@ import raysearch
 from benchmarks.months.data import BAND, DETECTORS, SQRT_SN, Data
 from raysearch import streams
 from raysearch.cw import geometry, prior, signals, source
+from raysearch.formats.shard_records import part_of, parts_of
 from raysearch.runs.search import workflow
 from raysearch.search import limits, recovery
-from raysearch.search.records import part_of, parts_of
 from raysearch.search.semicoherent import crowds
 from raysearch.search.semicoherent.cells import CellSearch
 from raysearch.search.semicoherent.worker import RegionWorker

@@ -14,8 +14,8 @@ from benchmarks.months.data import DETECTORS, SFT, SQRT_SN, START
 from raysearch import streams
 from raysearch.cw.constants import DAY
 from raysearch.formats import sfts
+from raysearch.formats.shard_records import part_of
 from raysearch.runs.search import workflow
-from raysearch.search.records import part_of
 from raysearch.search.semicoherent.peaks import PeakTable
 from raysearch.search.semicoherent.worker import LoudPeaks, RegionWorker
 from raysearch.search.settings import SearchSettings

@@ -7,7 +7,11 @@ import argparse
 import contextlib
 import functools
 import os
+import sys
 import tempfile
+import time
+import traceback
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from benchmarks.speed import generation, interfaces, jobs, models, ray_rates, scaling, searches, weave
@@ -33,7 +37,7 @@ def main() -> None:
     parser.add_argument("--jobs", nargs="+", choices=jobs.JOBS, default=list(jobs.JOBS), help="for `interfaces`")
     parser.add_argument("--small", action="store_true", help="`interfaces` leaves out the large inputs")
     arguments = parser.parse_args()
-    sizes = (1,) if arguments.small else (1, 10)
+    sizes = ["small"] if arguments.small else ["small", "large"]
     parts = PARTS | {"interfaces": functools.partial(interfaces.interfaces, arguments.jobs, sizes)}
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"unknown parts: {', '.join(unknown)}")
@@ -44,9 +48,22 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         (work := arguments.work or Path(scratch)).mkdir(parents=True, exist_ok=True)
         with contextlib.chdir(work):
-            for name in arguments.parts or PARTS:
-                for row in parts[name]():
-                    print(row, flush=True)
+            failed = [name for name in arguments.parts or PARTS if not _print_rows(name, parts[name])]
+    if failed:
+        sys.exit(f"These parts failed: {' '.join(failed)}")
+
+
+def _print_rows(name: str, part: Callable[[], Iterable[object]]) -> bool:
+    """Whether the part ended well. The hour that the others take should not be lost with it."""
+    started = time.monotonic()
+    try:
+        for row in part():
+            print(row, flush=True)
+    except Exception:
+        traceback.print_exc()
+        return False
+    print(f"{name} took {time.monotonic() - started:.0f} s", file=sys.stderr)
+    return True
 
 
 if __name__ == "__main__":

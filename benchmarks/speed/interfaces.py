@@ -12,14 +12,14 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.speed.jobs import JOBS, SMALL_ONLY, Command
+from benchmarks.speed.jobs import JOBS, Command
 from benchmarks.speed.timing import BIN, USERS_ENVIRONMENT, Row, in_process, seconds
 from raysearch.cluster import session
 
 SILENT: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
-def interfaces(names: Sequence[str], sizes: Sequence[int]) -> Iterator[Row]:
+def interfaces(names: Sequence[str], sizes: Sequence[str]) -> Iterator[Row]:
     for package in ("healpy", "matplotlib.figure", "mlflow", "numba", "scipy.stats"):
         importlib.import_module(package)
     with _ray_head() as environment:
@@ -28,8 +28,8 @@ def interfaces(names: Sequence[str], sizes: Sequence[int]) -> Iterator[Row]:
             "a Ray job": functools.partial(_run, environment, BIN / "ray", "job", "submit", "--", BIN / "raysearch"),
         }
         for name in names:
-            for size in sizes[:1] if name in SMALL_ONLY else sizes:
-                command, label = JOBS[name](size), f"A {'small' if size == 1 else 'large'} `{name}`"
+            for size in filter(JOBS[name].__contains__, sizes):
+                command, label = JOBS[name][size](), f"A {size} `{name}`"
                 python = _timed(in_process, command)
                 for interface, launch in others.items():
                     yield Row(f"{label} as {interface}", _timed(launch, command), "Python", python)

@@ -1,6 +1,7 @@
-"""The commands that are timed whole, each at a `size` of 1 or 10."""
+"""The commands that are timed whole. A `size` is 1 or 10."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from benchmarks.search import START
@@ -12,8 +13,8 @@ SHORT_TRAINING = ["--case", "allsky-20-short", *inputs.FEW_STEPS, *inputs.FEW_SA
 SCO_X1 = ["--sky", 4.2757, -0.273, "--asini", "1.44:3.25", "--period", "68023.87:68023.97"]
 
 
-def train(size: int) -> Command:
-    return ["train", *SHORT_TRAINING, f"training.steps_per_epoch={20 * size}"]
+def train() -> Command:
+    return ["train", *SHORT_TRAINING]
 
 
 def train_on_lines(size: int) -> Command:
@@ -21,20 +22,20 @@ def train_on_lines(size: int) -> Command:
     return ["train", "--case", "allsky-20-lines", "--model", "compact", *inputs.FEW_STEPS, *inputs.FEW_SAMPLES, *sizes]
 
 
-def evaluate(size: int) -> Command:
-    return ["evaluate", inputs.compact_run("allsky-20-short"), "--seed", 1, "--set", f"signals={256 * size**2}"]
+def evaluate() -> Command:
+    return ["evaluate", inputs.compact_run("allsky-20-short"), "--seed", 1, "--set", "signals=256"]
 
 
-def skymap(size: int) -> Command:
-    return ["skymap", inputs.compact_run("allsky-20-short"), "--positions", 48 * size, "--injections", 50]
+def skymap() -> Command:
+    return ["skymap", inputs.compact_run("allsky-20-short"), "--positions", 48, "--injections", 50]
 
 
-def sweep(size: int) -> Command:
-    return ["sweep", *SHORT_TRAINING, f"training.steps_per_epoch={20 * size}", "--trials", 2]
+def sweep() -> Command:
+    return ["sweep", *SHORT_TRAINING, "--trials", 2]
 
 
-def search(size: int) -> Command:
-    return ["search", "--sfts", inputs.sfts(2), "--band", f"50:{50 + size / 10}"]
+def search() -> Command:
+    return ["search", "--sfts", inputs.sfts(2), "--band", "50:50.1"]
 
 
 def months(size: int) -> Command:
@@ -59,24 +60,22 @@ def follow_up(size: int) -> Command:
     return ["follow-up", inputs.pulsar_search(36 * size)]
 
 
-def burst_train(size: int) -> Command:
-    steps = [f"{network}_training.steps_per_epoch={15 * size}" for network in ("gan", "cnn", "coherent")]
+def burst_train() -> Command:
+    steps = [f"{network}_training.steps_per_epoch=15" for network in ("gan", "cnn", "coherent")]
     return ["burst", "train", *inputs.SMALL_BURST_STUDY, *steps]
 
 
-def burst_generate(size: int) -> Command:
-    return ["burst", "generate", inputs.burst_run(), "--count", 200 * size**2]
+def burst_generate() -> Command:
+    return ["burst", "generate", inputs.burst_run(), "--count", 200]
 
 
 def burst_scan(size: int) -> Command:
     return ["burst", "scan", "--strain", *inputs.strain(1024 * size)]
 
 
-SMALL_ONLY = ("train", "sweep", "burst_train")  # more steps would time only the loop, which has rows of its own
-JOBS: dict[str, Callable[[int], Command]] = {
-    job.__name__: job
-    for job in (
-        *(train, train_on_lines, evaluate, skymap, sweep, search, months, remnant, binary, pulsar, follow_up),
-        *(burst_train, burst_generate, burst_scan),
-    )
+# Larger inputs to the first jobs would time only loops that have rows of their own.
+_OF_ONE_SIZE = (train, evaluate, skymap, sweep, search, burst_train, burst_generate)
+_OF_TWO_SIZES = (train_on_lines, months, remnant, binary, pulsar, follow_up, burst_scan)
+JOBS: dict[str, dict[str, Callable[[], Command]]] = {job.__name__: {"small": job} for job in _OF_ONE_SIZE} | {
+    job.__name__: {"small": partial(job, 1), "large": partial(job, 10)} for job in _OF_TWO_SIZES
 }

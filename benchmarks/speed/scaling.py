@@ -27,6 +27,9 @@ def tenfold() -> Iterator[Row]:
             ["search", "--sfts", inputs.sfts(90), "--band", f"50:{50 + width}", "--budget", f"{1500 * width} s"]
             for width in (0.02, 0.2)
         ],
+        "A search of 50 mHz in 360 days": [
+            ["search", "--sfts", inputs.sfts(days), "--band", "50:50.05"] for days in (36, 360)
+        ],
         "A known pulsar in 360 days": [jobs.pulsar(size) for size in (1, 10)],
         "Training with a bank of 40,960": [[*train, f"bank_size={size}"] for size in (4096, 40960)],
         "A scan of 10,240 s of strain": [jobs.burst_scan(size) for size in (1, 10)],

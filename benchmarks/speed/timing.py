@@ -56,4 +56,4 @@ def in_process(*command: Any) -> None:
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(errors := io.StringIO()):
         status = main([*map(str, command), "--engine", "local"])
     if status:
-        sys.exit(errors.getvalue())
+        raise RuntimeError(errors.getvalue())

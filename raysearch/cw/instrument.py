@@ -1,6 +1,7 @@
 """The settings of noise that is not plain: a simulated instrument, and a user's own files."""
 
 import functools
+import itertools
 import math
 from typing import Any
 
@@ -69,10 +70,9 @@ def weights(instrument: Instrument, detectors: tuple[str, ...], span: float) -> 
 
 def _floor(instrument: Instrument, detector: str, sfts: int) -> np.ndarray:
     """[sft] noise power: log-normal with a memory of `DRIFT_TIME`, times a heavy tail of loud SFTs."""
-    from scipy.signal import lfilter
-
     rng, kept = streams.generator(0, f"instrument/{detector}"), math.exp(-SFT / DRIFT_TIME)
     steps = rng.standard_normal(sfts)
     steps[1:] *= math.sqrt(1 - kept**2)
     loudness = np.where(rng.uniform(size=sfts) < instrument.loud_sfts, 2 / (1 - rng.uniform(size=sfts)), 1)
-    return np.exp(instrument.drift * lfilter([1], [1, -kept], steps)) * loudness
+    walk = list(itertools.accumulate(steps, lambda level, step: kept * level + step))
+    return np.exp(instrument.drift * np.array(walk)) * loudness

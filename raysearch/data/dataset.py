@@ -14,9 +14,7 @@ from raysearch.errors import InputError
 from raysearch.formats.sfts import SftFile
 
 DETECTORS = ("H1", "L1", "V1")
-NEARLY_RECTANGULAR = (
-    0.02  # a Tukey parameter up to which the taper is ignored, which moves a signal's amplitude by under 0.5 %
-)
+NEARLY_RECTANGULAR = 0.02  # the largest Tukey parameter that is ignored, which moves an amplitude by under 0.5 %
 SAME_TIME = 1e-3  # s
 MOST_OVERLAPS = 0.1  # of the SFTs; more point to a wrong window, or to two sets of SFTs in one folder
 
@@ -40,6 +38,11 @@ class SftSet:
     @property
     def band(self) -> tuple[float, float]:
         return self.bins.start / self.duration, self.bins.stop / self.duration
+
+    @property
+    def seconds(self) -> float:
+        """That the SFTs cover; where two overlap, it counts once."""
+        return float(np.minimum(np.diff(self.starts, append=np.inf), self.duration).sum())
 
     def bins_within(self, low: float, high: float) -> range:
         """The bins that the files have from `low` to `high` Hz."""

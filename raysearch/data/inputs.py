@@ -76,7 +76,7 @@ def _is_listed(data: SftSet, listed: np.ndarray | None, stamps: np.ndarray | Non
 
 def _check_amount(sets: list[SftSet], emptied: list[LeftOut]) -> None:
     """Refuse too little data, and times outside the ephemeris."""
-    seconds = sum(np.minimum(np.diff(data.starts, append=np.inf), data.duration).sum() for data in sets)
+    seconds = sum(data.seconds for data in sets)
     if seconds < LEAST_DATA:
         lost = "".join(
             f". {each.describe()}" for records in [*(data.left_out for data in sets), emptied] for each in records

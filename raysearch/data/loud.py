@@ -7,9 +7,9 @@ import numpy as np
 import scipy.fft
 from scipy import ndimage
 
-LOUD = (
-    1e4  # power of a sinusoid, on the scale of 2F, from which clicks are sought: a hundred times what a search detects
-)
+from raysearch.data import floor
+
+LOUD = 1e4  # power of a sinusoid, on the scale of 2F, from which clicks are sought: 100 times a detection's
 VERY_LOUD = 1e6  # from which a segment's leakage of it, 1 / (π bins)², is above the noise for tens of bins
 CLIPPED = 1e3  # what is left of such a line: enough for the vetoes to see it, and leaking over only a few bins
 FAINT = 1e-3  # of a loud sinusoid's power: more than its echoes have, less than a signal has in another detector
@@ -29,7 +29,7 @@ class Spectrum:
 
     @property
     def power(self) -> np.ndarray:
-        return self.values.real**2 + self.values.imag**2
+        return floor.power(self.values)
 
     def between(self, low: float, high: float) -> slice:
         return slice(*np.searchsorted(self.freq, [low, high]))

@@ -104,9 +104,7 @@ class RealNoise:
         count = min(self.zones.per_piece, self.zones.count - first)
         bins = range(self.zones.first_bin(first), self.zones.first_bin(first + count))
         low, high = bins.start / case.segment_duration, bins.stop / case.segment_duration
-        sets = [
-            screening.screened(own, low - conversion.margin(own), high + conversion.margin(own)) for own in self._sets
-        ]
+        sets = screening.for_reading(self._sets, low, high)
         values = conversion.whiten(sets, case, bins, streams.generator(0, "beyond the files", piece)).values
         return np.stack(np.split(values, count, axis=1))
 

@@ -7,13 +7,14 @@ the bulk, and those far below it are left out.
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
 from raysearch import parallel
-from raysearch.data import floor
+from raysearch.data import conversion, floor
 from raysearch.data.dataset import SftSet
 from raysearch.data.left_out import LeftOut, Reason
 from raysearch.errors import InputError
@@ -25,6 +26,11 @@ FAR = 100.0  # times the median level or below it, which no drift explains; so l
 SUB_BAND = 512  # bins judged together, whose median power is good to 9 %
 MAX_SUB_BANDS = 256  # wider bands get wider sub-bands, so that the table of levels stays small
 _VALUES_AT_ONCE = 2**22
+
+
+def for_reading(sets: Sequence[SftSet], low: float, high: float) -> list[SftSet]:
+    """The SFTs that are fit for a job that reads from `low` to `high` Hz, and the margin for its noise estimate."""
+    return [screened(own, low - conversion.margin(own), high + conversion.margin(own)) for own in sets]
 
 
 def screened(data: SftSet, low: float, high: float) -> SftSet:

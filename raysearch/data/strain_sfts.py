@@ -89,8 +89,8 @@ def _transforms(strain: StoredStrain, good: np.ndarray, bins: range) -> Iterator
     with parallel.progress_bar(f"transforming {strain.detector}", len(blocks), 0, "block") as bar:
         for starts in blocks:
             block = strain.read(starts[0] - GATE_EDGE, starts[-1] + DURATION + GATE_EDGE)
-            samples, gate = block.samples[:], _gate(block.samples[:], block.start, strain.rate, good)
-            samples = np.where(gate > 0, samples, 0) * gate
+            gate = _gate(block.samples, block.start, strain.rate, good)
+            samples = np.where(gate > 0, block.samples, 0) * gate
             for first in edge + STEP * strain.rate * np.arange(len(starts)):
                 own, start = slice(first, first + size), block.start + first / strain.rate
                 if (filled := gate[own] @ share) >= LEAST_FILLED:

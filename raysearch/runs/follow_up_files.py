@@ -15,6 +15,7 @@ from raysearch.runs import follow_up_figures as figures
 from raysearch.search.follow_up.analysis import FollowUp
 from raysearch.search.follow_up.estimation import LEVEL
 from raysearch.search.significance import SIGNIFICANT
+from raysearch.units import gps_text
 
 SUMMARY_FILE, PAR_FILE, INJECTION_FILE = "follow-up.json", "candidate.par", "candidate.injection"
 
@@ -22,7 +23,7 @@ SUMMARY_FILE, PAR_FILE, INJECTION_FILE = "follow-up.json", "candidate.par", "can
 def write(out: Folder, result: FollowUp, row: Mapping[str, Any], search_epoch: float, independent: bool) -> None:
     """`row` is the candidate as the search lists it, with parameters at GPS `search_epoch`."""
     estimate, epoch = result.estimate, result.observation.start
-    metadata = {"reference_time": f"{epoch:.9f}".rstrip("0").rstrip("."), "units": "SI, radians, GPS s"}
+    metadata = {"reference_time": gps_text(epoch), "units": "SI, radians, GPS s"}
     parameters, growth = _parameters(result), _growth(result)
     out.write_table("parameters.parquet", parameters, metadata | {"level": str(LEVEL)})
     out.write_table("samples.parquet", estimate.posterior.samples, metadata)

@@ -12,7 +12,7 @@ from raysearch.cw import source, tracks
 from raysearch.cw.case import Case
 from raysearch.cw.constants import MAX_DOPPLER
 from raysearch.cw.source import Params, Source
-from raysearch.formats.folder import Table
+from raysearch.formats.folder import Table, join_tables
 
 
 class Veto(enum.IntEnum):
@@ -131,8 +131,7 @@ class Candidates:
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         """The rows of all `parts`, of which there must be one at least."""
-        tables = [part.as_table() for part in parts]
-        return cls.from_table({key: np.concatenate([table[key] for table in tables]) for key in tables[0]})
+        return cls.from_table(join_tables([part.as_table() for part in parts]))
 
     @classmethod
     def from_table(cls, table: Table) -> Self:

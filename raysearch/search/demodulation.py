@@ -21,6 +21,7 @@ from raysearch.data import conversion, screening
 from raysearch.data.dataset import SftSet
 from raysearch.errors import InputError
 from raysearch.formats.folder import Table
+from raysearch.search import layout
 
 PIECE = 8 * DAY  # read at once: enough SFTs for the noise floor's shape, which may change from week to week
 PIECE_SAMPLES = 2**21  # of a detector; a wide track gets shorter pieces
@@ -56,7 +57,7 @@ class TrackData:
     @classmethod
     def of(cls, sets: Sequence[SftSet], spectra: Mapping[str, np.ndarray] | None = None) -> TrackData:
         """All of `sets`, from their first sample."""
-        start, end = min(each.starts[0] for each in sets), max(each.starts[-1] + each.duration for each in sets)
+        start, end = layout.time_range(sets)
         observation = Observation(tuple(each.detector for each in sets), float(start), float(end - start))
         return cls(sets, observation, spectra or {})
 
@@ -69,11 +70,7 @@ class TrackData:
                     f"the detectors see the source from {low:.4f} to {high:.4f} Hz, but the {each.detector} files "
                     f"cover {each.band[0]:.4f} to {each.band[1]:.4f} Hz"
                 )
-        sets = [
-            screening.screened(each, low - conversion.margin(each), high + conversion.margin(each))
-            for each in self.sets
-        ]
-        return replace(self, sets=sets)
+        return replace(self, sets=screening.for_reading(self.sets, low, high))
 
     def demodulated(
         self,

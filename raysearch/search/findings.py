@@ -13,6 +13,8 @@ from raysearch.search.candidates import Candidates
 from raysearch.search.settings import SearchSettings
 from raysearch.search.significance import Background
 
+SPECTROGRAMS = 6  # candidates that get a picture
+
 
 @dataclass(frozen=True)
 class Coverage:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from raysearch.data import conversion, screening
 from raysearch.data.dataset import SftSet
 from raysearch.errors import InputError
 from raysearch.formats import lists
@@ -17,11 +16,6 @@ def read_lists(settings: SearchSettings, band: tuple[float, float]) -> tuple[Tab
     """The known lines, and each detector's known spectrum."""
     lines = join_tables([read_lines(path) for path in settings.lines]) if settings.lines else None
     return lines, {str(name): _spectrum(path, band) for name, path in settings.spectra.items()}
-
-
-def screened(sft_sets: Sequence[SftSet], low: float, high: float) -> list[SftSet]:
-    """The SFTs that are fit for a search that reads from `low` to `high` Hz."""
-    return [screening.screened(own, low - conversion.margin(own), high + conversion.margin(own)) for own in sft_sets]
 
 
 def with_zeroed_bins(lines: Table | None, sft_sets: Sequence[SftSet]) -> Table | None:

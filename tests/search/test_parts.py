@@ -7,10 +7,10 @@ from scipy import optimize, stats
 from raysearch import get_case, streams
 from raysearch.cw import noise, prior, signals, tracks
 from raysearch.formats.folder import Folder
+from raysearch.formats.shard_records import as_record, part_of
 from raysearch.models.cascade.settings import CascadeSettings
-from raysearch.search import limits, recovery, refinement, vetoes
+from raysearch.search import frequency_errors, limits, recovery, vetoes
 from raysearch.search.candidates import Candidates, Veto
-from raysearch.search.records import as_record, part_of
 from raysearch.search.windows import clustering
 
 CASE = get_case("allsky-20-short")
@@ -47,7 +47,7 @@ def test_a_frequency_error_reaches_the_mirror_image_only_where_that_fits(start, 
     star = {"freq": 50.0, "f1dot": -5e-11, "f2dot": 0.0, "alpha": 1.0, "delta": 0.7, "two_f": 100.0}
     star |= {"statistic": 100.0, "two_f_H1": 100.0}
     both = {key: np.array([value, -value if key == "delta" else value]) for key, value in star.items()}
-    error = refinement.with_frequency_errors(Candidates.of_model(both, case, start), case, start).freq_error[0]
+    error = frequency_errors.added_to(Candidates.of_model(both, case, start), case, start).freq_error[0]
     seen = tracks.detector_frequency(case.observation, both, np.linspace(0, case.span, 50))
     if is_reached:
         assert 2e-3 < abs(np.mean(seen[0] - seen[1])) < error < 4e-3
@@ -92,7 +92,7 @@ def test_the_cascade_finds_a_signal_under_a_louder_one_and_frequency_errors_hold
         for row in range(2):
             signals.inject(CASE, {key: own[[row]] for key, own in pair.items()} | {"first_bin": [first_bin]}, band)
         found = Candidates.of_model(model.candidates(band[0], first_bin), CASE, CASE.start).loudest_first()
-        found = refinement.with_frequency_errors(found[found.statistic > 70], CASE, CASE.start)
+        found = frequency_errors.added_to(found[found.statistic > 70], CASE, CASE.start)
         assert len(found) == 2
         errors += list(np.abs(found.freq - pair["freq"]) / found.freq_error)
     assert 0.01 < max(errors) < 1

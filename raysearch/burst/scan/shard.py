@@ -1,6 +1,5 @@
 """All that a worker does with one shard of strain, and the tables that it leaves."""
 
-import dataclasses
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
@@ -15,7 +14,8 @@ from raysearch.burst.scan.coincidence import LOUD_SNR, Leads
 from raysearch.burst.scan.grid import CELLS_BEFORE, CELLS_PER_SECOND
 from raysearch.burst.scan.plan import ScanPlan, ScanShard, describe_files
 from raysearch.errors import InputError
-from raysearch.formats.folder import Table
+from raysearch.formats.folder import Table, join_tables
+from raysearch.formats.shard_records import as_record, parts_of
 
 _SPECTRA = 4  # times at which the spectra for the bank are measured
 
@@ -41,24 +41,16 @@ class ShardTables:
     loud: pd.DataFrame  # transients of one detector: `gps`, `detector`, `snr`, `gated`
 
     def to_table(self) -> Table:
-        """One row whose cells are the tables' columns, since a shard is stored as one table."""
-        packed = {}
-        for field in dataclasses.fields(self):
-            for key, column in getattr(self, field.name).items():
-                packed[f"{field.name}/{key}"] = cell = np.empty(1, object)
-                cell[0] = column.to_numpy()
-        return packed
+        """As one table, which is how a shard is stored."""
+        return as_record(
+            **{name: {key: column.to_numpy() for key, column in table.items()} for name, table in vars(self).items()}
+        )
 
     @classmethod
     def join(cls, tables: Iterable[Table]) -> Self:
         """From the shards' `to_table`."""
-        parts: dict[str, dict[str, list[np.ndarray]]] = {field.name: {} for field in dataclasses.fields(cls)}
-        for table in tables:
-            for key, (values,) in table.items():
-                name, column = key.split("/")
-                parts[name].setdefault(column, []).append(values)
-        joined = {name: {key: np.concatenate(each) for key, each in part.items()} for name, part in parts.items()}
-        return cls(**{name: pd.DataFrame(columns) for name, columns in joined.items()})
+        shards = list(map(parts_of, tables))
+        return cls(**{name: pd.DataFrame(join_tables([shard[name] for shard in shards])) for name in shards[0]})
 
 
 def prepare(plan: ScanPlan, examples: Mapping[str, np.ndarray], seed: int) -> Scanner:

@@ -2,20 +2,17 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 from numpy import float32, int32, uint64
 
 from raysearch.models.cascade.tables import COLUMNS_PER_PASS, Array, Blocks, Codebook, Tried
-from raysearch.vector_math import kernel, turn
+from raysearch.vector_math import inlined, kernel, turn
 from raysearch.vectors import FLOATS, Vector, converted, gather, load, store, where_above, zeros
 
 Amplitudes = tuple[Vector, Vector, Vector, Vector]  # the real and imaginary part of Fa, and of Fb
 
 LANES = 16  # two registers of AVX2, whose work overlaps; one alone would wait for its own results
 TOGETHER = (128, 2**20)  # candidates share each reading of the spectra: at least so many, or so many bytes of terms
-
-_inlined = numba.njit(inline="always")
 
 
 def try_codewords(
@@ -102,7 +99,7 @@ def _demodulate(
     return terms, noise
 
 
-@_inlined
+@inlined
 def _fraction(table: Array, row: int, points: Array, vector: int) -> Vector:
     """A `row` of the flat `table` times a `vector` of `points`, less the nearest whole number."""
     columns = points.shape[1]
@@ -112,7 +109,7 @@ def _fraction(table: Array, row: int, points: Array, vector: int) -> Vector:
     return converted(total - np.rint(total), float32)
 
 
-@_inlined
+@inlined
 def _product(table: Array, at: int, vectors: Array, first: int) -> Vector:
     """Six values from `table[at]` on, times as many `vectors` from the `first`."""
     total = table[uint64(at)] * load(vectors, first * LANES, LANES)
@@ -177,7 +174,7 @@ def _add_noise(noise: Array, out: Array) -> None:
         out[8, lane] += aa * aa + bb * bb + float32(2) * ab * ab
 
 
-@_inlined
+@inlined
 def _add_turned(sums: Amplitudes, values: Amplitudes, cos: Any, sin: Any) -> Amplitudes:
     ra, ia, rb, ib = values
     return (
@@ -188,12 +185,12 @@ def _add_turned(sums: Amplitudes, values: Amplitudes, cos: Any, sin: Any) -> Amp
     )
 
 
-@_inlined
+@inlined
 def _power(parts: Amplitudes) -> Vector:
     return parts[0] * parts[0] + parts[1] * parts[1] + parts[2] * parts[2] + parts[3] * parts[3]
 
 
-@_inlined
+@inlined
 def _load_four(terms: Array, term: int, lane: int, count: int) -> Amplitudes:
     at = 4 * LANES * term + lane
     return (
@@ -204,7 +201,7 @@ def _load_four(terms: Array, term: int, lane: int, count: int) -> Amplitudes:
     )
 
 
-@_inlined
+@inlined
 def _store_three(array: Array, at: int, one: Vector, two: Vector, three: Vector) -> None:
     store(array, at, one)
     store(array, at + LANES, two)

@@ -1,6 +1,5 @@
 """`arrays.sum_tracks`, where it is described, as Numba loops that stay in the cache."""
 
-import numba
 import numpy as np
 import pyfftw
 from numba.np.unsafe.ndarray import to_fixed_tuple
@@ -8,12 +7,10 @@ from numpy import float32, uint16, uint64
 from scipy.special import ndtri
 
 from raysearch.models.cascade.tables import SPECTRA_BYTES, TERMS_PER_PASS, Array, Chirps, Tracks
-from raysearch.vector_math import turn
+from raysearch.vector_math import reordered_kernel, turn
 from raysearch.vectors import FLOATS, at_least, converted, load, lowest_bit, store, zeros
 
 WORDS = 2 * FLOATS  # of 16 bits, in a vector
-
-_kernel = numba.njit(cache=True, fastmath={"contract", "reassoc", "nsz", "arcp"}, nogil=True, error_model="numpy")
 
 
 def sum_tracks(
@@ -38,7 +35,7 @@ def sum_tracks(
     return found
 
 
-@_kernel
+@reordered_kernel
 def _multiply(pieces: Array, chirps: Chirps, first: int, out: Array) -> None:
     """The products of data and filter, for the rows from `first` on."""
     _, detectors, samples = pieces.shape
@@ -57,7 +54,7 @@ def _multiply(pieces: Array, chirps: Chirps, first: int, out: Array) -> None:
                     product[i] = product[i] + term if detector else term
 
 
-@_kernel
+@reordered_kernel
 def _project(vector: Array, g: Array, out: Array) -> None:
     """out = vector @ g, for six columns."""
     v0, v1, v2, v3, v4, v5 = vector
@@ -65,7 +62,7 @@ def _project(vector: Array, g: Array, out: Array) -> None:
         out[i] = v0 * g[0, i] + v1 * g[1, i] + v2 * g[2, i] + v3 * g[3, i] + v4 * g[4, i] + v5 * g[5, i]
 
 
-@_kernel
+@reordered_kernel
 def _unwind(values: Array, cycles: Array, real: Array, imaginary: Array) -> None:
     for i in range(len(values)):
         cos, sin = turn(cycles[i])
@@ -73,7 +70,7 @@ def _unwind(values: Array, cycles: Array, real: Array, imaginary: Array) -> None
         imaginary[i] = values[i].imag * cos - values[i].real * sin
 
 
-@_kernel
+@reordered_kernel
 def _to_bytes(spectra: Array, scale: float, out: Array) -> None:
     levels = np.empty(out.shape[1], float32)
     for row in range(len(out)):
@@ -86,7 +83,7 @@ def _to_bytes(spectra: Array, scale: float, out: Array) -> None:
             out[row, i] = np.int32(levels[i] if levels[i] < float32(255) else float32(255))
 
 
-@_kernel
+@reordered_kernel
 def _add_track(power: Array, starts: Array, weights: Array, length: int, edged: Array) -> None:
     """Its sums go into `edged`, with a zero on either side.
 
@@ -104,7 +101,7 @@ def _add_track(power: Array, starts: Array, weights: Array, length: int, edged: 
     store(edged, 1 + length, zeros(uint16, WORDS))
 
 
-@_kernel
+@reordered_kernel
 def _peaks(
     power: Array, starts: Array, weights: Array, lengths: Array, scale: float, keep: int, cut: float
 ) -> tuple[Array, Array, Array]:
@@ -137,7 +134,7 @@ def _peaks(
     return where[0, :keep], where[1, :keep], significance[:keep]
 
 
-@_kernel
+@reordered_kernel
 def _keep_best(where: Array, significance: Array, held: int, keep: int) -> float:
     """Move the best `keep` to the front, in their order, and return the least of them."""
     cut = np.partition(significance[:held], held - keep)[held - keep]

@@ -14,13 +14,11 @@ from raysearch import fingerprints
 from raysearch.cw import source, tracks
 from raysearch.cw.constants import DAY
 from raysearch.data import dataset
-from raysearch.formats import lists
-from raysearch.formats.folder import Folder, Table, join_tables
-from raysearch.formats.lines import read_lines
+from raysearch.formats.folder import Folder, Table
 from raysearch.records import claims, report
 from raysearch.runs import follow_up_figures
 from raysearch.runs.engine import Engine
-from raysearch.search import demodulation, known_pulsar
+from raysearch.search import demodulation, known_pulsar, preparation
 from raysearch.search.candidates import Veto
 from raysearch.search.demodulation import TrackData
 from raysearch.search.follow_up import steadiness
@@ -28,6 +26,7 @@ from raysearch.search.follow_up.estimation import LEVEL
 from raysearch.search.known_pulsar import Targeted
 from raysearch.search.settings import SearchSettings
 from raysearch.search.significance import SIGNIFICANT
+from raysearch.units import gps_text
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +36,9 @@ _PATHS = {"sfts", "channel", "par", "segments", "timestamps", "spectra", "lines"
 
 def search(settings: SearchSettings, out: Folder, engine: Engine) -> dict[str, Any]:
     """Write the tables and the report, or resume doing so. Returns what search.json holds."""
-    lines = join_tables([read_lines(path) for path in settings.lines]) if settings.lines else None
-    spectra = {str(name): lists.read_spectrum(path) for name, path in settings.spectra.items()}
     with tempfile.TemporaryDirectory(prefix="raysearch-") as scratch:
         pulsar, sets, wave = known_pulsar.read(settings, Path(scratch))
+        lines, spectra = preparation.read_lists(settings, (wave["freq"], wave["freq"]))
         data = TrackData.of(sets, spectra).screened_for(wave)
         inputs = {"data": dataset.fingerprint(data.sets), "lists": fingerprints.of([lines, spectra, pulsar.lines])}
         with claims.hold(out, claims.Claim("search", settings, inputs, movable=_PATHS)) as out:
@@ -88,7 +86,7 @@ def _candidate(found: Targeted, data: TrackData) -> dict[str, Any]:
 def _limit(found: Targeted, data: TrackData, confidence: float, distance: float | None) -> dict[str, Any]:
     """Computed from the law of 2F, so it has no injections and its interval no width."""
     limits, fitted = found.limits(confidence, distance), found.estimate.steady
-    seconds = sum(np.minimum(np.diff(each.starts, append=np.inf), each.duration).sum() for each in data.sets)
+    seconds = sum(each.seconds for each in data.sets)
     sqrt_sn = math.sqrt(seconds * (1 - found.excluded) / (2 * np.sum(fitted.gain**2)))
     band = dict.fromkeys(("freq_low", "freq_high"), fitted.params["freq"])
     exact = {"h0_low": limits["h0"], "h0_high": limits["h0"], "depth": sqrt_sn / limits["h0"], "sqrt_sn": sqrt_sn}
@@ -103,7 +101,7 @@ def _write_tables(
         return {key: np.array([value])[: int(present)] for key, value in values.items()}
 
     metadata = {
-        "reference_time": f"{data.observation.start:.9f}".rstrip("0").rstrip("."),
+        "reference_time": gps_text(data.observation.start),
         "frame": "parameters refer to the start of the data (reference_time, GPS), at the solar-system barycentre",
         "p_value": "the chance that noise alone gives so high a 2F in this one template",
     }

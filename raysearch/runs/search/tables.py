@@ -8,6 +8,7 @@ from raysearch.cw import source
 from raysearch.formats.folder import Folder, Table
 from raysearch.search.findings import Findings
 from raysearch.search.significance import SIGNIFICANT
+from raysearch.units import gps_text
 
 LISTED = 0.99  # every candidate with a lower p-value is kept
 
@@ -82,7 +83,7 @@ def _metadata(findings: Findings) -> dict[str, str]:
     if not findings.sightings.has_tracks:
         frame = "this model estimates no track: freq is in the detectors' frame, at about the middle of the span"
     return {
-        "reference_time": f"{coverage.epoch:.9f}".rstrip("0").rstrip("."),
+        "reference_time": gps_text(coverage.epoch),
         "frame": frame,
         "units": "Hz, Hz/s, Hz/s², radians (equatorial J2000), GPS s",
         "band": f"{coverage.band[0]}:{coverage.band[1]}",

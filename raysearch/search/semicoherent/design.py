@@ -10,9 +10,7 @@ from raysearch.cw.constants import DAY
 from raysearch.search.semicoherent.space import Grid, Space
 from raysearch.search.semicoherent.timeline import Timeline
 
-RADIANS_PER_BIN = math.pi / math.sqrt(
-    3
-)  # of root-mean-square phase, for a frequency that is off by one cycle a segment
+RADIANS_PER_BIN = math.pi / math.sqrt(3)  # of root-mean-square phase, for an error of one cycle a segment
 COHERENCE_GROWTH = 2.5  # a rung; the errors grow by up to its square, which a few hundred codewords still cover
 BROAD_PEAKS = 30 * DAY
 SOURCE_SPACING = 2e-3  # Hz for each finalist, at the most

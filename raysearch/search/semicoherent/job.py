@@ -10,7 +10,7 @@ import numpy as np
 from raysearch import streams
 from raysearch.cw.case import Case
 from raysearch.cw.constants import DAY
-from raysearch.data import conversion
+from raysearch.data import conversion, screening
 from raysearch.data.dataset import SftSet
 from raysearch.errors import InputError
 from raysearch.search import layout, preparation
@@ -23,9 +23,8 @@ from raysearch.units import duration_text
 
 BUDGET_PER_HERTZ = 1200.0  # CPU s
 LEAST_BUDGET = 60.0
-SHORT = (
-    12 * DAY
-)  # less data get a default budget that grows with the frequency, as the cost of nearly all their depth does
+# Less data get a default budget that grows with the frequency, as the cost of nearly all their depth does.
+SHORT = 12 * DAY
 SHORT_FREQ = 250.0  # Hz, from which it does so
 NOISE_SAMPLES = (3, 12)  # frequencies and times at which the noise is read for a forecast
 NOISE_SAMPLE = (6 * 3600.0, 64)  # the seconds and the samples of each
@@ -49,7 +48,7 @@ def planned(settings: SearchSettings, sft_sets: Sequence[SftSet], other_budgets:
     case = layout.case_between(sft_sets, start, end, settings.prior)
     band = layout.covered_band(sft_sets, [case], settings.band)
     lines, spectra = preparation.read_lists(settings, band)
-    sft_sets = preparation.screened(sft_sets, *layout.seen_between(case, band, start))
+    sft_sets = screening.for_reading(sft_sets, *layout.seen_between(case, band, start))
     lines = preparation.with_zeroed_bins(lines, sft_sets)
     case = layout.case_between(sft_sets, start, layout.time_range(sft_sets)[1], settings.prior).replace(freq=band)
     case = case.replace(weights=[_times_with_data(each, case.start, case.span) for each in sft_sets])

@@ -1,20 +1,17 @@
 """The inner loops of a cell's search. `tests/search/test_cells.py` holds the plain form of each."""
 
-import numba
 import numpy as np
 from numpy import float32, int8, int32, uint32, uint64
 
-from raysearch.cw.kernels import turn
 from raysearch.search.semicoherent.tree import LANES, Tree
+from raysearch.vector_math import inlined, reordered_kernel, turn
 from raysearch.vectors import Vector, at_least, load, lowest_bit, saturated_sum, store, zeros
 
 PRODUCT_ROWS, PRODUCT_COLUMNS = 4, 16  # eight AVX2 registers, which keep both multipliers busy
-_kernel = numba.njit(cache=True, fastmath={"contract", "reassoc", "nsz", "arcp"}, nogil=True, error_model="numpy")
-_inlined = numba.njit(inline="always")
 _HIGHEST_SUM = 1024  # more than a track's bytes can add up to
 
 
-@_kernel
+@reordered_kernel
 def filter_segment(
     spectra: np.ndarray,
     first_bins: np.ndarray,
@@ -42,7 +39,7 @@ def filter_segment(
             _mix(turned[part], own, terms[block, part, 0], terms[block, part, 1])
 
 
-@_kernel
+@reordered_kernel
 def _copy_from_ring(ring: np.ndarray, first: int, out: np.ndarray) -> None:
     values, copies, done = ring.view(uint64), out.view(uint64), 0
     while done < len(out):
@@ -53,7 +50,7 @@ def _copy_from_ring(ring: np.ndarray, first: int, out: np.ndarray) -> None:
         done += count
 
 
-@_kernel
+@reordered_kernel
 def _turn(
     values: np.ndarray, cycles: float, cos: np.ndarray, sin: np.ndarray, real: np.ndarray, imaginary: np.ndarray
 ) -> None:
@@ -64,7 +61,7 @@ def _turn(
         real[i], imaginary[i] = x * cos[i] - y * sin[i], x * sin[i] + y * cos[i]
 
 
-@_kernel
+@reordered_kernel
 def _mix(values: np.ndarray, patterns: np.ndarray, fa: np.ndarray, fb: np.ndarray) -> None:
     """The sums over detectors of `values` [detector, bin] times the antenna `patterns` [detector, (a, b)]."""
     a0, b0, first, second = patterns[0, 0], patterns[0, 1], values[0], values[1]
@@ -78,13 +75,13 @@ def _mix(values: np.ndarray, patterns: np.ndarray, fa: np.ndarray, fb: np.ndarra
             fa[i], fb[i] = fa[i] + a * further[i], fb[i] + b * further[i]
 
 
-@_kernel
+@reordered_kernel
 def _byte(value: float32) -> int32:
     value = value if value < float32(127) else float32(127)
     return int32(np.rint(value if value > float32(-127) else float32(-127)))
 
 
-@_kernel
+@reordered_kernel
 def segment_spectra(
     spectra: np.ndarray,
     first_bins: np.ndarray,
@@ -131,14 +128,14 @@ def segment_spectra(
             _reorder(levels, order[row], leaves[segment, row])
 
 
-@_kernel
+@reordered_kernel
 def _sum_and_difference(early: np.ndarray, late: np.ndarray, sums: np.ndarray, differences: np.ndarray) -> None:
     for i in range(len(sums)):
         x, y = early[i], late[i]
         sums[i], differences[i] = x + y, x - y
 
 
-@_kernel
+@reordered_kernel
 def _product(factors: np.ndarray, terms: np.ndarray, out: np.ndarray) -> None:
     """out = factors.T @ terms, for `PRODUCT_ROWS` rows. BLAS takes four times as long for such thin matrices."""
     length = terms.shape[1]
@@ -154,7 +151,7 @@ def _product(factors: np.ndarray, terms: np.ndarray, out: np.ndarray) -> None:
         store(out, first + 3 * length, four)
 
 
-@_kernel
+@reordered_kernel
 def _less_i_times(one: np.ndarray, other: np.ndarray, sign: float, out: np.ndarray) -> None:
     """out = one - i sign other, for complex vectors whose real parts precede their imaginary ones."""
     half = uint64(len(out) // 2)
@@ -164,14 +161,14 @@ def _less_i_times(one: np.ndarray, other: np.ndarray, sign: float, out: np.ndarr
         out[half + i] = one[half + i] - sign * other[i]
 
 
-@_kernel
+@reordered_kernel
 def _pack(ra: np.ndarray, ia: np.ndarray, rb: np.ndarray, ib: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(ra)):
         low, high = (_byte(ra[i]) & 255) | (_byte(ia[i]) & 255) << 8, (_byte(rb[i]) & 255) | (_byte(ib[i]) & 255) << 8
         out[i] = uint32(low | high << 16)
 
 
-@_kernel
+@reordered_kernel
 def _power(
     ra: np.ndarray, ia: np.ndarray, rb: np.ndarray, ib: np.ndarray, scale: float, offset: float, out: np.ndarray
 ) -> None:
@@ -179,13 +176,13 @@ def _power(
         out[i] = _byte(scale * (ra[i] * ra[i] + ia[i] * ia[i] + rb[i] * rb[i] + ib[i] * ib[i]) + offset)
 
 
-@_kernel
+@reordered_kernel
 def _reorder(values: np.ndarray, order: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(order)):
         out[i] = values[order[i]]
 
 
-@_kernel
+@reordered_kernel
 def groups_needed(tree: Tree, tracks: np.ndarray, first_group: int) -> np.ndarray:
     """The group rows that `tracks` need, counted from `first_group`, in an order in which they can be summed."""
     needed = np.zeros(first_group + len(tree.group_rows), np.bool_)
@@ -199,7 +196,7 @@ def groups_needed(tree: Tree, tracks: np.ndarray, first_group: int) -> np.ndarra
     return np.flatnonzero(needed[first_group:])[::-1].copy()
 
 
-@_kernel
+@reordered_kernel
 def sum_groups(rows: np.ndarray, tree: Tree, groups: np.ndarray, bins: int) -> None:
     """Fill the `groups` of the buffer `rows`, for a tile of so many `bins`."""
     at = tree.group_starts
@@ -210,12 +207,12 @@ def sum_groups(rows: np.ndarray, tree: Tree, groups: np.ndarray, bins: int) -> N
             store(rows, target + first, total >> 1)
 
 
-@_inlined
+@inlined
 def _pair(rows: np.ndarray, one: int, other: int) -> Vector:
     return saturated_sum(load(rows, one, LANES), load(rows, other, LANES))
 
 
-@_kernel
+@reordered_kernel
 def _track_sum(rows: np.ndarray, starts: tuple, index: int) -> int:
     total = 0
     for start in starts:
@@ -223,7 +220,7 @@ def _track_sum(rows: np.ndarray, starts: tuple, index: int) -> int:
     return total
 
 
-@_kernel
+@reordered_kernel
 def peaks(rows: np.ndarray, tree: Tree, tracks: np.ndarray, bins: int, cut: int, keep: int) -> np.ndarray:
     """[n, (track, bin, sum)] of the maxima along frequency that reach `cut`. The cut rises while `keep` remain."""
     at = tree.top_starts
@@ -253,7 +250,7 @@ def peaks(rows: np.ndarray, tree: Tree, tracks: np.ndarray, bins: int, cut: int,
     return found[: _drop_below(found, held, cut)]
 
 
-@_kernel
+@reordered_kernel
 def _drop_below(found: np.ndarray, held: int, cut: int) -> int:
     kept = 0
     for row in range(held):
@@ -263,7 +260,7 @@ def _drop_below(found: np.ndarray, held: int, cut: int) -> int:
     return kept
 
 
-@_kernel
+@reordered_kernel
 def _combine(vector: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
     """out += vector @ points"""
     for column in range(len(vector)):
@@ -272,7 +269,7 @@ def _combine(vector: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
             out[i] += factor * values[i]
 
 
-@_kernel
+@reordered_kernel
 def _along_tracks(
     amplitudes: np.ndarray,
     places: np.ndarray,
@@ -292,13 +289,13 @@ def _along_tracks(
         out[i] = amplitudes[places[index[i]]]
 
 
-@_kernel
+@reordered_kernel
 def _unpacked(packed: int) -> tuple[float32, ...]:
     """The real and imaginary part of Fa, and of Fb."""
     return float32(int8(packed)), float32(int8(packed >> 8)), float32(int8(packed >> 16)), float32(int8(packed >> 24))
 
 
-@_kernel
+@reordered_kernel
 def polarisation_sums(amplitudes: np.ndarray, places: np.ndarray, slopes: np.ndarray, points: np.ndarray) -> np.ndarray:
     """[4, point]: the sums over segments of |Fa|², |Fb|², and the real and imaginary part of Fa Fb*.
 
@@ -318,7 +315,7 @@ def polarisation_sums(amplitudes: np.ndarray, places: np.ndarray, slopes: np.nda
     return sums
 
 
-@_kernel
+@reordered_kernel
 def neighbour_products(
     amplitudes: np.ndarray,
     places: np.ndarray,

@@ -12,7 +12,7 @@ from raysearch.cw import fstatistic, geometry, source, tracks
 from raysearch.formats.folder import Table
 from raysearch.models import banks
 from raysearch.models.cascade.codebooks import ANTENNA_MISMATCH
-from raysearch.search import refinement, vetoes
+from raysearch.search import frequency_errors, vetoes
 from raysearch.search.candidates import Candidates, Caution, Veto
 from raysearch.search.semicoherent import spectra
 from raysearch.search.semicoherent.design import CellDesign
@@ -55,7 +55,7 @@ class PeakTable(Candidates):
             estimates=estimates | source.amplitude_parameters(fitted * sqrt_sn),
             by_stretch=by_stretch,
         )
-        errors = refinement.with_frequency_errors(rows, case, case.start)
+        errors = frequency_errors.added_to(rows, case, case.start)
         return rows.replace(freq_error=np.maximum(errors.freq_error, 0.5 / design.stretch), caution=errors.caution)
 
     @classmethod

@@ -12,10 +12,10 @@ from raysearch import parallel
 from raysearch.cw.case import Case
 from raysearch.cw.constants import MAX_DOPPLER
 from raysearch.formats.folder import Table
+from raysearch.formats.shard_records import part_of, parts_of
 from raysearch.search import limits, recovery, vetoes
 from raysearch.search.candidates import Caution, Veto
-from raysearch.search.findings import Findings
-from raysearch.search.records import part_of, parts_of
+from raysearch.search.findings import SPECTROGRAMS, Findings
 from raysearch.search.semicoherent import ladder, peaks, planner, spectra
 from raysearch.search.semicoherent.inspection import NARROW_TRACK, Known
 from raysearch.search.semicoherent.job import PlannedJob
@@ -33,7 +33,6 @@ AGAIN_SHARE = 0.5  # of what the plan leaves of a stated budget, for second sear
 ROUNDS = 4  # of subtracting sources and searching again
 LOUD = 8.0  # times the rho² at which half are found: a louder source can hide others anywhere on the sky
 REMAINS = (1e-3, 1e-5)  # the share of a source's 2F that its subtraction may leave under its track, and elsewhere
-SPECTROGRAMS = 6
 MOST_SIGHTINGS = 200_000  # rows of candidates and stretches, beyond those that are asked for or notable
 
 

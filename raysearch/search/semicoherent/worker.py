@@ -11,10 +11,10 @@ import numpy as np
 from raysearch import streams
 from raysearch.cw.source import Source
 from raysearch.formats.folder import Table
+from raysearch.formats.shard_records import as_record
 from raysearch.search import limits
 from raysearch.search.candidates import Veto
 from raysearch.search.findings import Spectrogram
-from raysearch.search.records import as_record
 from raysearch.search.semicoherent import band as bands
 from raysearch.search.semicoherent import crowds, inspection, peaks, pictures, spectra
 from raysearch.search.semicoherent.bank import CellBank

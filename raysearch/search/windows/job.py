@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from raysearch.cw.case import Case
+from raysearch.data import screening
 from raysearch.data.dataset import SftSet
 from raysearch.models.base import Detector
 from raysearch.search import layout, preparation
@@ -62,6 +63,6 @@ def planned(settings: SearchSettings, sft_sets: Sequence[SftSet], model: Model, 
     edges = np.linspace(*band, 1 + max(1, round((band[1] - band[0]) / settings.band_width))).round(9).tolist()
     cells = [SubBand.of(stretch.replace(freq=part), epoch) for part in itertools.pairwise(edges)]
     low, high = (edge / case.segment_duration for edge in (cells[0].padded.start, cells[-1].padded.stop))
-    sft_sets = preparation.screened(sft_sets, low, high)
+    sft_sets = screening.for_reading(sft_sets, low, high)
     lines = preparation.with_zeroed_bins(lines, sft_sets)
     return WindowJob(settings, sft_sets, band, [cells[-1].case], epoch, lines, spectra, cells, model)

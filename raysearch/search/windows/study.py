@@ -9,11 +9,11 @@ import numpy as np
 
 from raysearch import parallel
 from raysearch.formats.folder import Table
+from raysearch.formats.shard_records import part_of
 from raysearch.search import limits, vetoes
 from raysearch.search.candidates import Candidates
-from raysearch.search.findings import Findings, Spectrogram
-from raysearch.search.records import part_of
-from raysearch.search.significance import Background
+from raysearch.search.findings import SPECTROGRAMS, Findings, Spectrogram
+from raysearch.search.significance import TAIL_PEAKS, Background
 from raysearch.search.windows import clustering
 from raysearch.search.windows.job import WindowJob
 from raysearch.search.windows.worker import CloseLook, Windows, WindowSearcher
@@ -22,9 +22,7 @@ LEAST_NOISE = 0.5  # simulated, as a share of the data searched
 LEAST_SHARDS = 8  # of each kind, so that a narrow band is shared among workers too
 SHARD_WINDOWS = 16  # the fewest that are worth a shard
 SHARD_VALUES = 2**22  # of data; a shard of more would take minutes
-SPECTROGRAMS = 6
 TYPICAL_TWO_F = 60.0  # stands in for the loudest candidate's, if a model gives none
-TAIL_PEAKS = 100  # the loudest in noise, which stand for those that could be mistaken for a signal
 
 
 class Budget(NamedTuple):

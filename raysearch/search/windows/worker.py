@@ -14,12 +14,12 @@ from raysearch.cw.source import Params
 from raysearch.data import case_noise, conversion
 from raysearch.errors import InputError
 from raysearch.formats.folder import Table
+from raysearch.formats.shard_records import as_record
 from raysearch.models.base import Detector
 from raysearch.models.cascade.detector import REMAINS
-from raysearch.search import limits, refinement, vetoes
+from raysearch.search import frequency_errors, limits, vetoes
 from raysearch.search.candidates import Candidates, Caution, Veto
 from raysearch.search.findings import Spectrogram
-from raysearch.search.records import as_record
 from raysearch.search.windows import clustering
 from raysearch.search.windows.job import WindowJob
 from raysearch.search.windows.line_tests import LineTests
@@ -68,7 +68,7 @@ class Loaded:
         table = self.model.candidates(band, first_bin)
         found = Candidates.of_model(table, self.case, self.job.epoch, cell=self.index)
         echo = conversion.echo_level(self.job.sft_sets, self.case, self.cell.bins, found.track_low, found.track_high)
-        return refinement.with_frequency_errors(found.replace(echo=echo), self.case, self.job.epoch)
+        return frequency_errors.added_to(found.replace(echo=echo), self.case, self.job.epoch)
 
     def tested(self, found: Candidates, band: np.ndarray, first_bin: int) -> Candidates:
         """The candidates, with those vetoed that look like a line in `band`."""

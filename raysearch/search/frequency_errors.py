@@ -17,7 +17,7 @@ MIRROR_TWO_F = 16.0  # a mirror image that loses less of 2F may be the source it
 POOR_FREQUENCY = 0.5  # of the largest Doppler shift
 
 
-def with_frequency_errors(found: Candidates, case: Case, epoch: float) -> Candidates:
+def added_to(found: Candidates, case: Case, epoch: float) -> Candidates:
     """The candidates of one stretch with `freq_error`, from the phase metric (Prix 2007, Phys. Rev. D 75, 023004).
 
     The phase is linear in the spins and in the three components of the direction. Priors as wide as the ranges searched
