@@ -1,4 +1,4 @@
-"""The three models on a GPU, by the clock, with the local engine. It needs no Ray or LAL once the geometry is cached.
+"""The three models and a search on a GPU, by the clock. Once the geometry is cached, it needs no Ray or LAL.
 
 python -m benchmarks.gpu [PART ...]
 """
@@ -12,13 +12,22 @@ from typing import Any
 import numpy as np
 
 import raysearch
+from benchmarks.months.data import START
 from benchmarks.speed.timing import HEADER, Row, in_turns
+from raysearch import parallel, threads
+from raysearch.cw.constants import DAY
 from raysearch.formats.folder import Folder
 from raysearch.models import networks
 from raysearch.models.cascade.settings import CascadeSettings
 from raysearch.runs.engine import LocalEngine
 from raysearch.runs.settings import RunSettings, resolve_run
 from raysearch.runs.window_task import WindowTask
+from raysearch.search.semicoherent.cells import CellSearch
+from raysearch.search.semicoherent.job import PlannedJob
+from raysearch.search.semicoherent.planner import Planner, Region
+from raysearch.search.semicoherent.space import Space
+from raysearch.search.semicoherent.worker import KEPT, RegionWorker
+from raysearch.search.settings import SearchSettings
 from raysearch.training import loop
 
 CASE = raysearch.get_case("allsky-20")
@@ -82,15 +91,44 @@ def compact() -> Iterator[Row]:
 
 def cascade() -> Iterator[Row]:
     """Without the ranking network, and with the banks built."""
-    for case in map(raysearch.get_case, ("allsky-20", "allsky-1000")):
-        windows, first_bin = raysearch.noise_windows(case, 8), round(case.freq[0] * case.segment_duration)
-        detectors = (CascadeSettings(backend=backend).detector(case) for backend in ("jax", "numba"))
-        on_gpu, on_core = in_turns(*(functools.partial(each.score, windows, first_bin) for each in detectors), rounds=3)
-        yield Row(f"Cascade: a window of `{case.name}` with `backend: jax`", on_gpu / 8, "`numba`", on_core / 8)
+    for name, count in (("allsky-20", 2048), ("allsky-1000", 256)):
+        case, few = raysearch.get_case(name), count // 64
+        windows, first_bin = raysearch.noise_windows(case, count), round(case.freq[0] * case.segment_duration)
+        on_gpu, on_core = in_turns(
+            functools.partial(CascadeSettings(backend="jax").detector(case).score, windows, first_bin),
+            functools.partial(CascadeSettings().detector(case).score, windows[:few], first_bin),
+            rounds=3,
+        )
+        yield Row(f"Cascade: a window of `{name}` with `backend: jax`", on_gpu / count, "one core", on_core / few)
+
+
+def months() -> Iterator[Row]:
+    """The whole sky at 100 Hz in half a year of noise. A core gets a few of the batches, spread over the same cells."""
+    band, span = (100.0, 100.05), 183 * DAY
+    case = raysearch.Case(start=START, span=span, segment_duration=span, freq=band, f1dot=(-1e-10, 0), depth=1)
+    for budget in (600, 60_000):
+        plan = Planner(Space(case), band, 1.0, None, None, None).plan(budget)
+        region, tiles, works = plan.regions[0], [], []
+        for backend, count in (("jax", 96), ("numba", 6)):
+            settings = SearchSettings(sfts="none", backend=backend)
+            worker = RegionWorker(PlannedJob(settings, [], band, [], START, None, {}, plan))
+            batches = [region.batch((2 * n + 1) * region.batches // (2 * count)) for n in range(count)]
+            noise = worker.noise(0, 0)
+            tiles.append(sum(map(len, batches)))
+            works.append(functools.partial(first_stage, worker.first_stage(region.design, noise), region, batches))
+            works.append(functools.partial(worker.climbed, 0, noise, batches, 1.0, KEPT))
+        seconds = np.reshape(in_turns(*works, rounds=2), (2, 2)) / np.array(tiles)[:, None]
+        for work, (on_gpu, on_core) in zip(("its sums", "with the ladder"), seconds.T, strict=True):
+            yield Row(f"A tile of a search with a budget of {budget:,} s: {work}", on_gpu, "one core", on_core)
+
+
+def first_stage(search: CellSearch, region: Region, batches: list[range]) -> None:
+    places = [list(map(region.place, tiles)) for tiles in batches]
+    list(parallel.in_threads(search.search_all, places, search.threads))
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (large_kernel, compact, cascade)}
+    parts = {part.__name__: part for part in (large_kernel, compact, cascade, months)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     chosen = parser.parse_args().parts or parts
@@ -101,8 +139,9 @@ def main() -> None:
         return
     print(HEADER)
     for name in chosen:
-        for row in parts[name]():
-            print(row, flush=True)
+        with threads.one_for_blas():
+            for row in parts[name]():
+                print(row, flush=True)
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ from raysearch.search.semicoherent.design import CellDesign
 from raysearch.search.semicoherent.planner import Planner
 from raysearch.search.semicoherent.space import Space
 from raysearch.search.semicoherent.spectra import BlockSpectra
+from raysearch.search.semicoherent.tiles import SUM_LEVELS
 
 FREQ, WIDTH, F1DOT = 100.0, 0.05, (-1e-10, 0)
 PATCHES = 1024  # of the sky, each with as many of Weave's templates; it counts them one by one
@@ -56,7 +57,7 @@ def ours(design: CellDesign, trials: int = 40) -> tuple[float, float, float]:
         with spectra.with_signal(point, response):
             coarser = cell.antenna.sum() / search.summed(cell, centre, 1)[1].sum()
         top = kernels.peaks(search._rows, bank.tree, cell.tracks, design.tile, 1, 1)[:, 2].max()
-        kept.append(top * coarser / cells.SUM_LEVELS / SIGMAS)
+        kept.append(top * coarser / SUM_LEVELS / SIGMAS)
     tiles = design.grid.count * WIDTH / (design.tile * design.bin)
     return tiles * np.mean(seconds[1:]), tiles * np.mean(templates), 1 - np.mean(kept)
 

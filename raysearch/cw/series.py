@@ -1,5 +1,8 @@
 """Windows as heterodyned time series. Both directions are orthonormal."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 
@@ -15,7 +18,12 @@ def to_series(windows: np.ndarray) -> np.ndarray:
     """
     import scipy.fft
 
-    series = scipy.fft.ifft(np.moveaxis(as_complex(windows), -1, -3), norm="ortho")
+    return joined(as_complex(windows), scipy.fft.ifft)
+
+
+def joined(spectra: Any, ifft: Callable[..., Any]) -> Any:
+    """`to_series` for complex `spectra` [..., segment, bin, detector] of any array library, with its `ifft`."""
+    series = ifft(spectra.__array_namespace__().moveaxis(spectra, -1, -3), norm="ortho")
     return series.reshape(*series.shape[:-2], -1)
 
 

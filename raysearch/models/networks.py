@@ -1,5 +1,6 @@
 """Running, saving and loading Keras networks."""
 
+import importlib.util
 import logging
 import math
 import os
@@ -38,6 +39,12 @@ def import_keras() -> Any:
 
 def has_gpu() -> bool:
     return any("gpu" in device.lower() for device in import_keras().distribution.list_devices())
+
+
+def check_backend(name: str) -> None:
+    """For the `backend` of the cascade or of a search."""
+    if name == "jax" and not importlib.util.find_spec("jax"):
+        raise InputError("backend=jax needs JAX: install `jax[cuda13]` for an NVIDIA card")
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,6 @@
 """The settings of a search."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, model_validator
 
@@ -39,6 +39,7 @@ class SearchSettings(DataSettings):
     stretch: Seconds | None = Field(
         None, ge=DAY / 24, description="the longest span searched coherently; by default all"
     )
+    backend: Literal["numba", "jax"] = Field("numba", description="of the first stage; jax gives each worker a GPU")
     dry_run: bool = Field(False, exclude=True, description="whether to stop after the plan")
 
     band_width: float = Field(1.0, ge=0.01, le=10, description="Hz that share noise weights and an upper limit")
@@ -57,7 +58,7 @@ class SearchSettings(DataSettings):
             raise ValueError(f"band must run from low to high (got {self.band[0]:g}:{self.band[1]:g})")
         if (self.asini or self.period or self.t_asc) and not (self.asini and self.period and self.sky):
             raise ValueError("an orbit needs sky, asini and period")
-        own = self.model_fields_set & {*self.prior, "budget", "effort", "stretch", "dry_run"}
+        own = self.model_fields_set & {*self.prior, "budget", "effort", "stretch", "backend", "dry_run"}
         if self.run and own:
             raise ValueError(f"a trained run fixes {', '.join(sorted(own))}: leave out either it or --run")
         return self

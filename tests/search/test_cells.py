@@ -14,6 +14,7 @@ from raysearch.search.semicoherent.bank import CellBank
 from raysearch.search.semicoherent.cells import CellSearch
 from raysearch.search.semicoherent.design import CellDesign
 from raysearch.search.semicoherent.ladder import Ladder
+from raysearch.search.semicoherent.on_device import DeviceSearch
 from raysearch.search.semicoherent.slabs import fitting
 from raysearch.search.semicoherent.space import Grid, Space
 from raysearch.search.semicoherent.spectra import BlockSpectra
@@ -92,7 +93,7 @@ def test_a_cells_kernels_match_their_plain_forms(blocks, steps, detectors):
         turned = values * np.exp(-2j * np.pi * (timeline.phase[own] @ centre + freq * since))
         plain[:, column] = np.einsum("nkd,kdp->np", turned, cell.patterns[own])
     values, vectors = np.linalg.eigh(plain.swapaxes(1, 2) @ plain.conj() - antenna)
-    power, polarisation = search.polarised(offsets, antenna)
+    power, polarisation = search.sifter.polarised(search.amplitudes, offsets, antenna)
     np.testing.assert_allclose(power, values[:, 1], atol=0.1 * cell.deviation)
 
     neighbours = bank.neighbours[0]
@@ -102,7 +103,8 @@ def test_a_cells_kernels_match_their_plain_forms(blocks, steps, detectors):
     )
     products = (amplitudes[:, 1:] * amplitudes[:, :-1].conj()) * (np.diff(bank.live) == 1)
     best = np.abs(products @ np.exp(-2j * np.pi * neighbours.advances[1:] @ neighbours.offsets.T)).max(1)
-    np.testing.assert_allclose(search.phased(offsets, polarisation, neighbours)[1], best, atol=0.1 * cell.deviation)
+    phased = search.sifter.phased(search.amplitudes, offsets, polarisation, neighbours)[1]
+    np.testing.assert_allclose(phased, best, atol=0.1 * cell.deviation)
 
     # The tree's sums follow the tracks, up to its rounding.
     excess = (np.sum(np.abs(plain) ** 2, (1, 2)) - np.trace(antenna)) / cell.deviation
@@ -158,6 +160,25 @@ def test_a_cell_and_the_ladder_end_in_the_exact_two_f(options):
         np.testing.assert_allclose(fitted, exact.best_amplitudes(), atol=0.08 * h0)
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"days": 31, "detectors": ("H1", "L1", "V1"), "blocks": 7, "subdivisions": 9, "tile": 200}]
+)
+def test_jax_finds_the_climbers_of_the_kernels_and_leaves_them_a_loud_tile(options):
+    design = design_for(**options)
+    (signal, loud), bank = signal_in(design, 0, 0.5), CellBank(design)
+    places = [(3, FREQ), (3, FREQ + 1e-3), (design.grid.count - 1, FREQ)]
+    quiet, noisy = spectra_of(noise(design), design), spectra_of(noise(design).with_signal(signal), design)
+    found, expected = (search(bank, quiet).search_all(places) for search in (DeviceSearch, CellSearch))
+    for own, other in zip(found, expected, strict=True):
+        assert own.summed is None
+        assert (own.templates, len(own.climbers)) == (other.templates, len(other.climbers))
+        assert own.survivors == pytest.approx(other.survivors, rel=0.02)
+        apart = (own.climbers[:, None] - other.climbers)[..., : bank.basis.searched]
+        assert np.mean(np.vecdot(apart @ bank.segments.metrics.sum(0), apart).min(1) < 1e-4) > 0.9
+    (own,), (other,) = (search(bank, noisy).search_all([(loud, FREQ)]) for search in (DeviceSearch, CellSearch))
+    np.testing.assert_array_equal(own.climbers, other.climbers)
+
+
 def test_no_loudness_lets_a_signal_fall_through_the_coarser_sums():
     design = design_for(
         360, grid=Grid((1,), 4), prior={"f1dot": (-1e-10, 0)}, blocks=5, subdivisions=2, survivors=1e-6, tile=512
@@ -167,7 +188,7 @@ def test_no_loudness_lets_a_signal_fall_through_the_coarser_sums():
     response, freq = spectra.response(signal), search.bank.seen_at(signal, cell)
     for rho in np.geomspace(50, 400, 40):
         with spectra.with_signal(point, response * rho / math.sqrt(2) / np.linalg.norm(response)):
-            assert len(search.search(cell, freq).survivors), rho
+            assert search.search(cell, freq).survivors, rho
 
 
 def test_an_injection_into_the_spectra_is_the_signals_own_transform():

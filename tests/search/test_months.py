@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -48,6 +49,17 @@ def test_weeks_of_data_give_sources_that_no_12_days_show_though_they_cross_a_lin
     assert [weak.two_f_search, loud.two_f_search] == pytest.approx(
         [files.lals_two_f(each) for each in (weak, loud)], rel=0.15
     )
+
+
+def test_jax_gives_the_source_that_the_kernels_give_or_says_that_it_is_missing(files, monkeypatch):
+    files.make(files.signal(h0=1.5e-25, cosi=0.5), duration=31 * 86400, fmin=49.96, Band=0.14)
+    settings = {"band": "50.0295:50.031", "effort": 0.1, "injections": 0, "noise_windows": 200}
+    found, expected = (files.search(backend=backend, **settings).candidates for backend in ("jax", "numba"))
+    assert found["freq"][0] == pytest.approx(50.03, abs=3e-5)
+    assert found["two_f_search"][0] == pytest.approx(expected["two_f_search"][0], rel=0.01)
+    monkeypatch.setitem(sys.modules, "jax", None)
+    with pytest.raises(InputError, match="needs JAX"):
+        files.job(backend="jax", **settings)
 
 
 def test_a_search_too_wide_for_a_worker_is_split_and_finds_each_source_once(files, monkeypatch):

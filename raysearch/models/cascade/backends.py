@@ -5,13 +5,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.fft
 
 from raysearch.models import networks
 from raysearch.models.cascade import arrays
 from raysearch.models.cascade.tables import Array
 
 CPU_BATCH = 4  # windows; more would leave the cache before their last stage
-GPU_BATCH = (64, 2**32)  # at most so many windows, or so many bytes of their largest array
+GPU_BATCH = (64, 2**30)  # at most so many windows, or bytes of their largest array; all take eight times as much
 
 
 def _in_turn(function: Callable[..., Array]) -> Callable[..., list[Array]]:
@@ -24,6 +25,7 @@ class Backend(NamedTuple):
     sum_tracks: Callable = arrays.sum_tracks
     try_codewords: Callable = arrays.try_codewords
     amplitudes: Callable = arrays.amplitudes
+    ifft: Callable = scipy.fft.ifft
     place: Callable = lambda tables: tables
     compiled: Callable = lambda function: function
     for_each: Callable = _in_turn  # turns a function of one window into one of a batch; keywords are shared
@@ -53,4 +55,4 @@ def backend(name: str) -> Backend:
         return jax.jit(each)
 
     threads = 0 if jax.default_backend() == "cpu" else networks.FEEDING_THREADS
-    return Backend(place=jax.device_put, compiled=jax.jit, for_each=for_each, threads=threads)
+    return Backend(ifft=jax.numpy.fft.ifft, place=jax.device_put, compiled=jax.jit, for_each=for_each, threads=threads)

@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from raysearch import parallel, threads
-from raysearch.cw import series
 from raysearch.cw.case import Case
 from raysearch.errors import InputError
 from raysearch.formats.folder import Table
@@ -81,7 +80,7 @@ class MatchedFilter:
 def _finalists(
     stages: Stages, tables: tuple[Chirps, Tracks], windows: np.ndarray, heterodyne: np.ndarray, rows: list[int]
 ) -> list[Table]:
-    own = windows[rows]
+    own = windows[rows[0] : rows[-1] + 1] if rows[-1] - rows[0] < len(rows) else windows[rows]  # a slice is no copy
     if max(own.max(), -own.min()) > LOUDEST:
         raise InputError(f"the data exceed {LOUDEST:g}: whiten them to unit variance")
-    return stages.finalists(series.to_series(own), heterodyne[rows], tables)
+    return stages.finalists(own, heterodyne[rows], tables)

@@ -10,6 +10,7 @@ from raysearch import layers
 from raysearch.cw.case import Case
 from raysearch.cw.constants import DAY
 from raysearch.errors import InputError
+from raysearch.models import networks
 from raysearch.models.base import ModelSettings
 from raysearch.schema import Preset
 
@@ -62,6 +63,7 @@ class CascadeSettings(ModelSettings):
         return layers.merge(defaults, among_lines if case.noise else {})
 
     def check(self, case: Case) -> None:
+        networks.check_backend(self.backend)
         if not SPANS[0] <= case.span <= SPANS[1]:
             raise InputError(f"the cascade takes from 1 hour to 31 days of data, not {case.span / DAY:.3g} days")
         if case.orbit:

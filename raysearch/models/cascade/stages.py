@@ -1,8 +1,11 @@
 """The cascade itself: track sums, then ever longer coherence on ever fewer candidates."""
 
+import threading
+
 import numpy as np
 
 from raysearch.cw import geometry
+from raysearch.cw.series import as_complex, joined
 from raysearch.formats.folder import Table
 from raysearch.models import networks
 from raysearch.models.cascade import arrays, estimates
@@ -20,12 +23,16 @@ class Stages:
         self.plan, self.ops, self.batch = plan, ops, ops.batch(plan.largest_bytes)
         self._sift, self._spectra = ops.for_each(self.sift), ops.compiled(plan.polish.transform.spectra)
         self._polish, self._measure = ops.for_each(self._polished), ops.for_each(self._amplitudes)
+        self._series = ops.compiled(lambda spectra: joined(spectra, ops.ifft))
+        self._sifting = threading.Lock()  # each batch under way would hold gigabytes of a GPU's memory
 
-    def finalists(self, series: np.ndarray, heterodyne: np.ndarray, tables: tuple[Chirps, Tracks]) -> list[Table]:
-        """For a batch of `series` [window, detector, sample]."""
-        count, size = len(series), self.batch if self.ops.threads else len(series)  # a GPU compiles one size only
-        series, heterodyne = self.ops.place(networks.pad(series, 0, size)), np.resize(heterodyne, size)
-        return self.estimated(series, np.asarray(self._sift(series, tables=tables)), heterodyne)[:count]
+    def finalists(self, windows: np.ndarray, heterodyne: np.ndarray, tables: tuple[Chirps, Tracks]) -> list[Table]:
+        """For a batch of `windows`."""
+        count, size = len(windows), self.batch if self.ops.threads else len(windows)  # a GPU compiles one size only
+        series = self._series(self.ops.place(networks.pad(as_complex(windows), 0, size)))
+        with self._sifting:
+            points = np.asarray(self._sift(series, tables=tables))
+        return self.estimated(series, points, np.resize(heterodyne, size))[:count]
 
     def sift(self, series: Array, tables: tuple[Chirps, Tracks]) -> Array:
         """The best points [n, 6] in one window's series [detector, sample]."""

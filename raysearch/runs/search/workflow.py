@@ -77,7 +77,7 @@ def prepare(settings: SearchSettings, scratch: Path) -> tuple[job.PlannedJob | w
 
 def run(planned: job.PlannedJob | window_job.WindowJob, engine: Engine, store: parallel.Shards) -> Findings:
     if isinstance(planned, job.PlannedJob):
-        with engine.pool(functools.partial(worker.RegionWorker, planned), False) as pool:
+        with engine.pool(functools.partial(worker.RegionWorker, planned), planned.settings.backend == "jax") as pool:
             return confirmation.by_lal(study.PlannedSearch(planned, pool, store).run(), pool)
     gpu = isinstance(planned.model, TrainedModel) and planned.model.settings.model.wants_gpu
     with engine.pool(functools.partial(WindowSearcher, planned), gpu) as pool:

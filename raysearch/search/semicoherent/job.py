@@ -13,6 +13,7 @@ from raysearch.cw.constants import DAY
 from raysearch.data import conversion, screening
 from raysearch.data.dataset import SftSet
 from raysearch.errors import InputError
+from raysearch.models import networks
 from raysearch.search import layout, preparation
 from raysearch.search.findings import Coverage, Forecast
 from raysearch.search.semicoherent import planner
@@ -44,6 +45,7 @@ class Planned(NamedTuple):
 
 def planned(settings: SearchSettings, sft_sets: Sequence[SftSet], other_budgets: Sequence[float] = ()) -> Planned:
     """The search of all the data. `other_budgets` are multiples of its own."""
+    networks.check_backend(settings.backend)
     start, end = layout.time_range(sft_sets)
     case = layout.case_between(sft_sets, start, end, settings.prior)
     band = layout.covered_band(sft_sets, [case], settings.band)

@@ -1,4 +1,4 @@
-"""The inner loops of a cell's search. `tests/search/test_cells.py` holds the plain form of each."""
+"""The inner loops of a cell's search. `arrays` has them as operations on whole arrays, for a GPU."""
 
 import numpy as np
 from numpy import float32, int8, int32, uint32, uint64

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raysearch import streams
+from raysearch import parallel, streams
 from raysearch.cw.source import Source
 from raysearch.formats.folder import Table
 from raysearch.formats.shard_records import as_record
@@ -77,6 +77,7 @@ class RegionWorker:
         self._design: CellDesign | None = None
         self._residual: tuple[int, Residual] | None = None
         self._spectra: tuple[Any, BlockSpectra] | None = None
+        self._on_device: CellSearch | None = None
         self._reading = 0.0
 
     def scan(self, shard: Batches) -> Table:
@@ -104,8 +105,8 @@ class RegionWorker:
         ]
         places = [(number // total, *plan.located(number % total)) for number in numbers]
         for (repeat, index), own in itertools.groupby(places, lambda each: each[:2]):
-            region, simulated = self.regions[index], self._noise(index, repeat)
-            rows = self._climbed(index, simulated, [tiles for *_, tiles in own], 1.0, KEPT)[0]
+            region, simulated = self.regions[index], self.noise(index, repeat)
+            rows = self.climbed(index, simulated, [tiles for *_, tiles in own], 1.0, KEPT)[0]
             rows, covered = rows[rows.passed], region.design.tiles * region.tile_width
             found.append(rows.statistic)
             chances.append(np.minimum((region.band[1] - region.band[0] + 2 * rows.freq_error) / covered, 1))
@@ -159,7 +160,7 @@ class RegionWorker:
         data = self.spectra_of(index, known)
         original = self._read(index).original
         lines = bands.lines_in(self._read(index).clean, data.timeline.block)
-        found, cuts, counts = self._climbed(index, data, batches, original.sqrt_sn, keep)
+        found, cuts, counts = self.climbed(index, data, batches, original.sqrt_sn, keep)
         region = self.regions[index]
         found = found[found.may_lie_in(region.band) | (found.statistic > NOTABLE * region.option.threshold)]
         return {f"peaks/{key}": column for key, column in found.as_columns().items()} | {
@@ -173,33 +174,45 @@ class RegionWorker:
             "search_seconds": time.process_time() - began - self._reading,
         }
 
-    def _climbed(
+    def climbed(
         self, index: int, data: BlockSpectra, batches: Sequence[Sequence[int]], sqrt_sn: float, keep: int
     ) -> tuple[PeakTable, np.ndarray, np.ndarray]:
         """The best peaks of `batches`, the ladder's median cuts, and how many candidates left each stage."""
         region, design = self.regions[index], self.regions[index].design
         bank, rungs = self.tables(design)
-        search, counts, cuts = CellSearch(bank, data), np.zeros(len(STAGES) - 1, np.int64), []
-        best: list[Finalists] = []
-        origins = np.empty(0, int)
-        for tiles in batches:
-            sifted = [search.search(*region.place(tile)) for tile in tiles]
+        search = self.first_stage(design, data)
+
+        def ascent(tiles: Sequence[int]) -> tuple[Finalists, np.ndarray, np.ndarray, list[int]]:
+            sifted = search.search_all(list(map(region.place, tiles)))
             points = np.concatenate([each.climbers for each in sifted])
             of_tile = np.repeat(tiles, [len(each.climbers) for each in sifted])
             climb = rungs.climb(data, points, crowds.labels(bank, points, of_tile), len(tiles) * design.least_finalists)
-            counts += [
-                sum(each.templates for each in sifted),
-                sum(len(each.survivors) for each in sifted),
-                len(points),
-                len(climb.rows),
-            ]
-            cuts.append(climb.cuts)
             summits, from_row = rungs.summits(data, climb.points, region.option.threshold)
-            found, origins = Finalists.joined([*best, summits]), np.append(origins, of_tile[climb.rows[from_row]])
+            summed = sum(each.templates for each in sifted), sum(each.survivors for each in sifted)
+            return summits, of_tile[climb.rows[from_row]], climb.cuts, [*summed, len(points), len(climb.rows)]
+
+        best: list[Finalists] = []
+        origins, counts, cuts = np.empty(0, int), np.zeros(len(STAGES) - 1, np.int64), []
+        for summits, tiles, own_cuts, own_counts in parallel.in_threads(ascent, batches, search.threads):
+            counts += own_counts
+            cuts.append(own_cuts)
+            found, origins = Finalists.joined([*best, summits]), np.append(origins, tiles)
             chosen = self._best_rows(found, keep)
             best, origins = [found.rows(chosen)], origins[chosen]
         rows = self._as_peaks(best[0], region, origins + self.job.plan.first_tiles[index], sqrt_sn)
         return peaks.merged(rows, design, design.blocks), np.median(np.maximum(cuts, -1e9), 0), counts
+
+    def first_stage(self, design: CellDesign, data: BlockSpectra) -> CellSearch:
+        """The limits on crowds, which broad peaks need, are kept only on a core."""
+        bank = self.tables(design)[0]
+        if self.job.settings.backend == "numba" or design.broad_peaks:
+            return CellSearch(bank, data)
+        from raysearch.search.semicoherent.on_device import DeviceSearch
+
+        if not self._on_device or self._on_device.bank is not bank or self._on_device.spectra is not data:
+            self._on_device = None  # before the next data go to the device
+            self._on_device = DeviceSearch(bank, data)
+        return self._on_device
 
     def _best_rows(self, found: Finalists, keep: int) -> np.ndarray:
         """Lines have places of their own, so that they push out no signal."""
@@ -246,7 +259,8 @@ class RegionWorker:
         if any(map(len, matches)):
             is_recovered = limits.is_recovery(PeakTable.joined(matches), *to_beat)
             return len(STAGES) if is_recovered else STAGES.index("loudest")
-        errors = [points[:, :searched] - point[:searched] for points in (sifted.climbers, sifted.survivors)]
+        assert sifted.summed is not None
+        errors = [points[:, :searched] - point[:searched] for points in (sifted.climbers, sifted.summed)]
         near = [np.any(np.vecdot(each @ bank.segments.metrics.sum(0), each) < NEAR) for each in errors]
         return STAGES.index("ladder" if near[0] else "neighbours" if near[1] else "sums")
 
@@ -281,7 +295,7 @@ class RegionWorker:
             data.subtract(each)
         return data
 
-    def _noise(self, index: int, repeat: int) -> BlockSpectra:
+    def noise(self, index: int, repeat: int) -> BlockSpectra:
         """Like a region's data."""
         if not self._spectra or self._spectra[0] != (index, "noise", repeat):
             region, self._spectra = self.regions[index], None
