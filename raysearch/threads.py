@@ -15,6 +15,7 @@ def limit_threads(threads: int) -> None:
         "OMP_NUM_THREADS",
         "OPENBLAS_NUM_THREADS",
         "NUMBA_NUM_THREADS",
+        "PJRT_NPROC",  # JAX's
         "TF_NUM_INTRAOP_THREADS",
         "TF_NUM_INTEROP_THREADS",
     ):

@@ -127,7 +127,8 @@ class DenseGan(Gan):
         real, fake = ops.stop_gradient(code), self._code(latent, classes)
         judging, fooling = self.adversarial_losses(real, fake, classes, training)
         decoded = _frozen(self.decoder, fake, training)
-        distance = _energy_distance(self._features(amplitudes), self._features(decoded), classes)
+        features = self._features(ops.concatenate([amplitudes, decoded]))  # two FFTs at once can hang XLA on a CPU
+        distance = _energy_distance(*ops.split(features, 2), classes)
         matching = self.settings.matching_weight * distance
         return ops.concatenate([judging, fooling, matching, autoencoding], axis=1)
 

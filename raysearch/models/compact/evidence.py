@@ -41,7 +41,9 @@ def beside_tracks(windows: Tensor, spectra: Tensor, position: Tensor, layout: Ne
         total = total[..., :detectors] + total[..., detectors:] - 2 * values.shape[1]
         return ops.reshape(total, (-1, bins, total.shape[1] // bins, detectors))
 
-    steady = ops.max(power(stretch_spectra(windows, layout.segments, 1, 2)), axis=2)
+    # XLA hangs for good if each of its CPU threads is in an FFT. So this one is made to wait for that of `spectra`.
+    in_turn = windows + 0 * spectra[:, :1, :1, :1]
+    steady = ops.max(power(stretch_spectra(in_turn, layout.segments, 1, 2)), axis=2)
     excess = ops.sum(ops.reshape(ops.square(windows) - 1, (-1, layout.segments, bins, detectors, 2)), axis=(1, 4))
     drifting = ops.max(power(spectra), axis=2) if spectra.shape[2] >= bins else excess
     peaks, index = ops.concatenate([steady, drifting], axis=-1), ops.mod(ops.cast(ops.round(position), "int32"), bins)
