@@ -26,6 +26,7 @@ FAR = 100.0  # times the median level or below it, which no drift explains; so l
 SUB_BAND = 512  # bins judged together, whose median power is good to 9 %
 MAX_SUB_BANDS = 256  # wider bands get wider sub-bands, so that the table of levels stays small
 _VALUES_AT_ONCE = 2**22
+_CACHED_VALUES = 2**14  # whose powers stay in the cache
 
 
 def for_reading(sets: Sequence[SftSet], low: float, high: float) -> list[SftSet]:
@@ -71,13 +72,17 @@ def _levels(data: SftSet, sub_bands: list[range]) -> tuple[np.ndarray, np.ndarra
     step = max(1, _VALUES_AT_ONCE // len(bins))
     for rows in (slice(first, first + step) for first in range(0, len(data.starts), step)):
         values = data.only(rows).load(bins)
-        filled |= values.any(0)
+        filled |= (has_data := values.any(0))
         for index, part in enumerate(sub_bands):
-            own = values[:, part.start - bins.start : part.stop - bins.start]
-            if (own := own[:, own.any(0)].astype(complex)).size:
-                level = floor.median_level(floor.leak_free_power(own, data.taper))
-                found[:, index, rows] = level, floor.power(own).mean(1)
+            columns = slice(part.start - bins.start, part.stop - bins.start)
+            if (own := values[:, columns].compress(has_data[columns], 1)).size:
+                blocks = np.array_split(own, min(len(own), math.ceil(own.size / _CACHED_VALUES)))
+                found[:, index, rows] = np.hstack([_level_and_mean(each.astype(complex), data) for each in blocks])
     return found, filled
+
+
+def _level_and_mean(values: np.ndarray, data: SftSet) -> np.ndarray:
+    return np.array([floor.median_level(floor.leak_free_power(values, data.taper)), floor.power(values).mean(1)])
 
 
 def _judge(data: SftSet, levels: np.ndarray, means: np.ndarray, bins: int) -> tuple[np.ndarray, ...]:

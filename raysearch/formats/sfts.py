@@ -36,16 +36,19 @@ class SftFile:
     def load(self, bins: range, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """complex64 [sft, bin] of these SFTs, in strain per Hz; nothing else is read."""
         starts, offsets = self.starts[rows], self.offsets[rows] + 8 * (bins.start - self.bins.start)
+        values = np.empty((len(starts), len(bins)), np.complex64)
         try:
             with open(self.path, "rb") as file:  # noqa: PTH123
-                content = b"".join(os.pread(file.fileno(), 8 * len(bins), offset) for offset in offsets.tolist())
+                size = sum(
+                    os.preadv(file.fileno(), [row], at) for row, at in zip(values, offsets.tolist(), strict=True)
+                )
                 order = _byte_order(file.read(8))
         except OSError as error:
             raise InputError(f"cannot read {self.path}: {error.strerror}") from None
-        if len(content) != 8 * len(bins) * len(starts):
+        if size != values.nbytes:
             raise InputError(f"{self.path} is not a valid SFT file{_HINTS[5]}")
-        values = np.frombuffer(content, f"{order}c8").reshape(len(starts), len(bins)).astype(np.complex64)
-        if not np.isfinite(values).all():
+        values = values.view(f"{order}c8").astype(np.complex64, copy=False)
+        if not np.isfinite(values.view(np.float32)).all():
             row, column = np.argwhere(~np.isfinite(values))[0]
             raise InputError(
                 f"{self.path} holds NaN or infinity, first at GPS {starts[row]:.0f} and "
