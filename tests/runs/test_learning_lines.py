@@ -5,11 +5,13 @@ import sys
 
 import numpy as np
 import pytest
+from support import ROOT
 
 import raysearch
 from raysearch import streams
 from raysearch.cw import line_noise
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 CASE = {"base": "allsky-20-short", "depth": 12, "noise": "instrument"}
 COMMON = {"evaluation": {"signals": 32, "noise_band": 0.3, "false_alarm": 0.1}, "engine": "local", "tracking": False}
 MODELS = {
@@ -37,3 +39,16 @@ def test_a_model_trained_on_lines_ranks_them_below_signals(name, tmp_path):
     assert np.median(model.score(noise + 30 * signals, params["first_bin"])) > np.quantile(of_lines, 0.9)
     if name == "cascade":  # as an evaluator does, which has imported none of its layers
         subprocess.run([sys.executable, "-c", f"import raysearch; raysearch.load({str(tmp_path)!r})"], check=True)
+
+
+@pytest.mark.slow
+def test_the_example_network_trains_on_crops_and_scores_whole_windows_whatever_their_phase(tmp_path):
+    example, few = ROOT / "examples/own_network", {"epochs": 1, "steps_per_epoch": 2, "validation_examples": 8}
+    given = {"model": f"{example}.py:build", "config": f"{example}.yaml", "training": few, "bank_size": 64}
+    given |= COMMON | {"evaluation": {"signals": 16, "curve_signals": 10, "noise_band": 2, "false_alarm": 0.1}}
+    model = raysearch.train(case="allsky-20-lines", out=tmp_path, **given).model
+    windows = raysearch.noise_windows(model.case, 4)
+    turned = (1j * windows.view(np.complex64)).view(np.float32)
+    scores = model.score(windows, 0)
+    assert np.ptp(scores) > 0.01
+    np.testing.assert_allclose(model.score(turned, 0), scores, atol=1e-3)
