@@ -68,3 +68,12 @@ def burst_run(tmp_path_factory, worker_id):
 @pytest.fixture
 def files(tmp_path):
     return Files(tmp_path)
+
+
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """Figures are built, and saved as empty ones. Rendering takes seconds a report, and other tests cover it."""
+    from matplotlib.figure import Figure
+
+    save = Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda _, *place, **options: save(Figure((0.1, 0.1)), *place, **options))

@@ -155,6 +155,7 @@ def test_a_line_is_louder_without_the_doppler_shift(files):
     assert "there is a line" in follow_up.describe(out)
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_other_data_confirm_a_star_and_refute_what_is_not_in_them(files, tmp_path):
     star = STAR | {"h0": 4e-25}
     search = searched(files.make(star, **TEN_DAYS), star)
@@ -170,6 +171,7 @@ def test_other_data_confirm_a_star_and_refute_what_is_not_in_them(files, tmp_pat
     assert "not a steady source" in follow_up.describe(out)
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_search_of_the_released_version_is_followed_once_its_data_are_given(files, tmp_path, request):
     released = Folder(request.config.rootpath / "tests/released/format-1/search")
     with pytest.raises(InputError, match="give them with --sfts"):
