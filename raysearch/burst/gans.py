@@ -128,7 +128,8 @@ class DenseGan(Gan):
         judging, fooling = self.adversarial_losses(real, fake, classes, training)
         decoded = _frozen(self.decoder, fake, training)
         features = self._features(ops.concatenate([amplitudes, decoded]))  # two FFTs at once can hang XLA on a CPU
-        distance = _energy_distance(*ops.split(features, 2), classes)
+        of_real, of_fake = ops.split(features, 2)
+        distance = _energy_distance(of_real, of_fake, classes)
         matching = self.settings.matching_weight * distance
         return ops.concatenate([judging, fooling, matching, autoencoding], axis=1)
 

@@ -77,7 +77,7 @@ def peaks(
     The tracks that `is_used` begin at `starts`. If the count is above `most`, some are missing.
     """
     runs = math.ceil(bins / RUN)
-    sums = jnp.where(jnp.arange(runs * RUN) < bins, sum(_slices(rows, starts, runs * RUN)), 0)
+    sums: Array = jnp.where(jnp.arange(runs * RUN) < bins, sum(_slices(rows, starts, runs * RUN)), 0)
     highest = jnp.where(is_used[:, None], sums.reshape(-1, runs, RUN).max(2), 0).astype(jnp.int16)
     # A few runs are highest at an end, on the slope of a peak beyond it.
     chosen, loud_runs = _first(highest >= _risen(highest, cut, keep + keep // 8 + 4), most)

@@ -44,7 +44,7 @@ class CellTables(NamedTuple):
 
     def offsets(self, scale: float) -> np.ndarray:
         """[segment]: what takes the mean off `scale` times the power. The quarter makes up for rounding down."""
-        return np.float32(0.25 - scale * np.trace(self.antenna, axis1=1, axis2=2))
+        return (0.25 - scale * np.trace(self.antenna, axis1=1, axis2=2)).astype(np.float32)
 
 
 class Quota(NamedTuple):
