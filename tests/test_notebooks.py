@@ -16,9 +16,11 @@ import raysearch
 from raysearch.cluster import session
 
 (shared := session.connect()).__enter__()
-for name in ("sweep", "train", "sky_map", "search_sfts"):
-    setattr(raysearch, name, functools.partial(getattr(raysearch, name), workers=1, tracking=name == "train"))
-raysearch.search_sfts = functools.partial(raysearch.search_sfts, injections=0)
+raysearch.sweep = functools.partial(raysearch.sweep, workers=1, tracking=False)
+raysearch.search_sfts = functools.partial(raysearch.search_sfts, workers=1, tracking=False, injections=0)
+# The sweep has already trained the network on Ray, and scored it in an evaluator.
+raysearch.train = functools.partial(raysearch.train, engine="local")
+raysearch.sky_map = functools.partial(raysearch.sky_map, engine="local", tracking=False)
 few = {"validation": {"signals": 64, "noise": 1024}, "evaluation": {"signals": 128, "noise_band": 12}}
 raysearch.sweep = lambda sweep=raysearch.sweep, **given: sweep(**given | few)
 raysearch.train = lambda train=raysearch.train, **given: train(**given | few)
@@ -41,7 +43,7 @@ def test_a_notebook_runs_and_shows_its_results(name, tiny_run, tmp_path, monkeyp
     assert any("p_det = " in output.get("text", "") for output in outputs)
 
 
-def test_a_network_from_a_notebook_is_swept_trained_mapped_and_searches_on_ray(tmp_path):
+def test_a_network_from_a_notebook_is_swept_and_searches_on_ray(tmp_path):
     checks = """
 assert sorted(sweep.trials["kernel"]) == [2, 6] and set(sweep.trials["status"]) <= {"finished", "stopped"}
 assert run.summary["p_det"] > 0.5

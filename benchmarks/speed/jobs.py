@@ -19,7 +19,7 @@ def train() -> Command:
 
 def train_on_lines(size: int) -> Command:
     sizes = [f"training.steps_per_epoch={10 * size}", "evaluation.signals=64", "validation.signals=64"]
-    return ["train", "--case", "allsky-20-lines", "--model", "compact", *inputs.FEW_STEPS, *inputs.FEW_SAMPLES, *sizes]
+    return ["train", "--case", "allsky-20-lines", *inputs.FEW_STEPS, *inputs.FEW_SAMPLES, *sizes]
 
 
 def evaluate() -> Command:

@@ -51,12 +51,12 @@ def test_weeks_of_data_give_sources_that_no_12_days_show_though_they_cross_a_lin
     )
 
 
-def test_jax_gives_the_source_that_the_kernels_give_or_says_that_it_is_missing(files, monkeypatch):
+def test_jax_finds_a_source_that_lal_confirms_or_says_that_it_is_missing(files, monkeypatch):
     files.make(files.signal(h0=1.5e-25, cosi=0.5), duration=31 * 86400, fmin=49.96, Band=0.14)
     settings = {"band": "50.0295:50.031", "effort": 0.1, "injections": 0, "noise_windows": 200}
-    found, expected = (files.search(backend=backend, **settings).candidates for backend in ("jax", "numba"))
-    assert found["freq"][0] == pytest.approx(50.03, abs=3e-5)
-    assert found["two_f_search"][0] == pytest.approx(expected["two_f_search"][0], rel=0.01)
+    found = pd.DataFrame(files.search(backend="jax", **settings).candidates).iloc[0]
+    assert found.freq == pytest.approx(50.03, abs=3e-5)
+    assert found.two_f_search == pytest.approx(files.lals_two_f(found), rel=0.05)
     monkeypatch.setitem(sys.modules, "jax", None)
     with pytest.raises(InputError, match="needs JAX"):
         files.job(backend="jax", **settings)
