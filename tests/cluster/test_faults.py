@@ -1,4 +1,4 @@
-"""Trainings lose actors, a node and their driver, and sweeps a trial. Both still equal a run that lost nothing."""
+"""Trainings and sweeps lose actors, a node and their driver, and still equal a run that lost nothing."""
 
 import contextlib
 import re
@@ -82,7 +82,7 @@ def test_training(cluster, tmp_path):
 def test_a_sweep_which_also_records_rejected_and_failed_trials(cluster, tmp_path):
     import mlflow
 
-    longer = TINY | {"training": TINY["training"] | {"epochs": 9, "steps_per_epoch": 40}}
+    longer = TINY | {"training": TINY["training"] | {"epochs": 12, "steps_per_epoch": 40}}
     space = {"segment_duration": ["7h", "12h"], "learning_rate": [0.003, 1e30]}
     out = tmp_path / "sweep"
     command = ["sweep", *config(tmp_path, longer | {"space": space}), "--trials", 2, "--out", out]
@@ -97,9 +97,9 @@ def test_a_sweep_which_also_records_rejected_and_failed_trials(cluster, tmp_path
         wait_for(lambda: "failed" in outcomes() and len(descendants(cluster.process, TRIAL)) == 1)
         cluster.find(TRIAL).kill()
 
-    with cluster.job(*command) as job:
+    with cluster.job(*command) as job:  # the lost node takes a trainer and its generator along
         grow(cluster, job)
-        done = survive(cluster, job, epochs, kill_the_trial)
+        done = survive(cluster, job, epochs, kill_the_trial, lambda: cluster.replace_node_of(cluster.find(TRAINER)))
     with cluster.job(*command, "--workers", 1) as job:
         finish(job)
     assert done < set(epochs())
