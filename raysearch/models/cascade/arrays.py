@@ -25,7 +25,7 @@ def sum_tracks(
     best local maxima along frequency. Places that no maximum fills have significance -inf.
     """
     xp = pieces.__array_namespace__()
-    turns = _unwind(xp.einsum("ri,rdit->rdt", chirps.points, chirps.phase[chirps.piece]))
+    turns = unwind(xp.einsum("ri,rdit->rdt", chirps.points, chirps.phase[chirps.piece]))
     patterns = xp.einsum("rpi,rdit->rpdt", chirps.antenna, chirps.tensor[chirps.piece])
     spectra = xp.fft.fft((patterns * (pieces[chirps.piece] * turns)[:, None]).sum(2), frequencies)
     levels = xp.floor(scale * (spectra.real**2 + spectra.imag**2).sum(1) + 0.5)
@@ -66,7 +66,7 @@ def polarised(tried: Tried) -> Array:
     return ((aa + bb) / 2 + (((aa - bb) / 2) ** 2 + real**2 + imaginary**2) ** 0.5) / tried.variance**0.5
 
 
-def _unwind(cycles: Array) -> Array:
+def unwind(cycles: Array) -> Array:
     xp = cycles.__array_namespace__()
     angle = math.tau * (cycles - xp.rint(cycles))
     return xp.cos(angle) - 1j * xp.sin(angle)
@@ -79,7 +79,7 @@ def demodulate(spectra: Array, blocks: Blocks, points: Array, antenna: Array) ->
     """
     xp, size = spectra.__array_namespace__(), spectra.shape[-1]
     index = xp.rint(blocks.slope @ points.T * size).astype(xp.int32) % size
-    values = xp.take_along_axis(spectra, index, -1) * _unwind(blocks.phase @ points.T)
+    values = xp.take_along_axis(spectra, index, -1) * unwind(blocks.phase @ points.T)
     patterns = (blocks.tensor @ antenna.T.reshape(6, -1)).reshape(*index.shape[:2], 2, -1)
     return values[:, :, None] * patterns, patterns
 

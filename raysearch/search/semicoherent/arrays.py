@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from raysearch.models.cascade.arrays import unwind
 from raysearch.models.cascade.tables import Array
 from raysearch.search.semicoherent.tree import Tree
 
@@ -44,7 +45,7 @@ def segment_spectra(
     """
     bins = (first_bins[blocks][..., None] + jnp.arange(twiddles.shape[1])) % spectra.shape[2]
     values = spectra[blocks[..., None, None], jnp.arange(spectra.shape[1])[:, None], bins]
-    patterns = patterns.at[blocks].get(mode="fill", fill_value=0) * _unwound(cycles[blocks])[..., None]
+    patterns = patterns.at[blocks].get(mode="fill", fill_value=0) * unwind(cycles[blocks])[..., None]
     terms = (patterns[..., None] * values[:, :, :, None]).sum(2) * twiddles[:, None]
     fa, fb = jnp.einsum("tk,skpb->pstb", transform, terms).reshape(2, len(blocks), -1)
     parts = jnp.stack([fa.real, fa.imag, fb.real, fb.imag], -1)
@@ -100,8 +101,8 @@ def neighbour_products(
     amplitudes: Array, places: Array, slopes: Array, advances: Array, leads: Array, points: Array, polarisations: Array
 ) -> Array:
     fa, fb, steps = _along_tracks(amplitudes, places, slopes, points)
-    own = (polarisations[0] * fa + (polarisations[1] + 1j * polarisations[2]) * fb) * _unwound(-leads[:, None] * steps)
-    products = jnp.pad(own[1:] * own[:-1].conj() * _unwound(advances[1:] @ points), ((1, 0), (0, 0)))
+    own = (polarisations[0] * fa + (polarisations[1] + 1j * polarisations[2]) * fb) * unwind(-leads[:, None] * steps)
+    products = jnp.pad(own[1:] * own[:-1].conj() * unwind(advances[1:] @ points), ((1, 0), (0, 0)))
     return jnp.stack([products.real, products.imag], 1)
 
 
@@ -112,11 +113,6 @@ def _along_tracks(amplitudes: Array, places: Array, slopes: Array, points: Array
     packed = jnp.take_along_axis(amplitudes, jnp.asarray(places)[steps.astype(jnp.int32) + middle], 1, mode="clip")
     ra, ia, rb, ib = ((packed >> shift).astype(jnp.int8).astype(jnp.float32) for shift in (0, 8, 16, 24))
     return jax.lax.complex(ra, ia), jax.lax.complex(rb, ib), steps
-
-
-def _unwound(cycles: Array) -> Array:
-    angle = math.tau * (cycles - jnp.rint(cycles))
-    return jax.lax.complex(jnp.cos(angle), -jnp.sin(angle))
 
 
 def _slices(rows: Array, starts: Array, width: int) -> list[Array]:

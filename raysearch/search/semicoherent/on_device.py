@@ -42,12 +42,10 @@ class DeviceSearch(CellSearch):
         self._room = ROOM * self.layout.quota(len(bank.tracks)).survivors
 
     def search_all(self, places: Sequence[tuple[int, float]]) -> list[Sifted]:
-        bank, (indices, frequencies) = self.bank, map(np.array, zip(*places, strict=True))
-        cell_at, centres = (
-            functools.cache(lambda index: CellTables.of(bank, self.spectra, index)),
-            bank.centres(indices, frequencies),
-        )
-        cells = list(map(cell_at, indices.tolist()))
+        bank = self.bank
+        indices, frequencies = zip(*places, strict=True)
+        tables = {index: CellTables.of(bank, self.spectra, index) for index in set(indices)}
+        cells, centres = [tables[index] for index in indices], bank.centres(np.array(indices), np.array(frequencies))
         results = jax.device_get(
             [self._program(self._values, self._tile(*each)) for each in zip(cells, centres, strict=True)]
         )
@@ -64,7 +62,8 @@ class DeviceSearch(CellSearch):
 
     def _tile(self, cell: CellTables, centre: np.ndarray) -> _Tile:
         quota, is_used = self.layout.quota(len(cell.tracks)), np.zeros(len(self.bank.tracks), bool)
-        aim, is_used[cell.tracks] = self.layout.aim(self.spectra, cell, centre, quota.survivors), True
+        is_used[cell.tracks] = True
+        aim = self.layout.aim(self.spectra, cell, centre, quota.survivors)
         return _Tile(
             (aim.first_bins % self.spectra.values.shape[2]).astype(np.int32),
             aim.cycles,
