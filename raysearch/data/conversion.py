@@ -53,7 +53,7 @@ class _Spectra:
 
     sfts: SftSet
     bins: range
-    values: np.ndarray  # complex [sft, bin], of unit variance in either part
+    values: np.ndarray  # complex64 [sft, bin], of unit variance in either part
     sn: np.ndarray  # [sft] single-sided noise density, in UNIT² per Hz
     shape: np.ndarray  # [bin] its factor along frequency
 
@@ -183,11 +183,11 @@ def _read(
         return None
     sfts, freq = sfts.only(present), np.array(bins) / sfts.duration
     expected = np.ones(len(bins)) if known is None else np.interp(freq, *known.T) / known[:, 1].min()
-    values = values[present] * (1 / (UNIT * expected))
+    values = values[present] * (1 / (UNIT * expected)).astype(np.float32)
     filled = values.any(0)
-    level, shape = floor.estimate(values[:, filled], sfts.starts, sfts.duration, sfts.taper, signal_band)
+    level, shape = floor.estimate(floor.columns(values, filled), sfts.starts, sfts.duration, sfts.taper, signal_band)
     shape = np.interp(freq, freq[filled], shape)
-    values *= np.outer(np.sqrt(2 / level), shape**-0.5)
+    values *= np.outer(np.sqrt(2 / level), shape**-0.5).astype(np.float32)
     shape = shape * expected**2
     typical = np.median(np.interp(np.linspace(low, high, 101), freq, shape))
     if not filled.all():  # they get noise, like frequencies that the files lack

@@ -59,13 +59,22 @@ def estimate(values: np.ndarray, starts: np.ndarray, duration: float, taper: flo
     return Floor(level * np.average(own / level, weights=1 / level), shape)
 
 
+def columns(values: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """The `chosen` [bin] of `values` [sft, bin]. They are usually all, and then need no copy."""
+    return values if chosen.all() else values.compress(chosen, 1)
+
+
 def power(values: np.ndarray) -> np.ndarray:
-    return values.real**2 + values.imag**2
+    """float64, since the square of a strain underflows in float32."""
+    return np.square(np.abs(values), dtype=float)
 
 
 def leak_free_power(values: np.ndarray, taper: float) -> np.ndarray:
     """The power [sft, bin] under a window that keeps a loud line from leaking: the SFTs' own, or else Hann's."""
-    return np.pad(_hann_power(values), ((0, 0), (1, 1)), "edge") if _leaks(values, taper) else power(values)
+    if not _leaks(values, taper):
+        return power(values)
+    inner = _hann_power(values)
+    return np.concatenate([inner[:, :1], inner, inner[:, -1:]], axis=1)
 
 
 def median_level(powers: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ FAR = 100.0  # times the median level or below it, which no drift explains; so l
 SUB_BAND = 512  # bins judged together, whose median power is good to 9 %
 MAX_SUB_BANDS = 256  # wider bands get wider sub-bands, so that the table of levels stays small
 _VALUES_AT_ONCE = 2**22
-_CACHED_VALUES = 2**14  # whose powers stay in the cache
+_CACHED_VALUES = 2**15  # whose powers stay in the cache
 
 
 def for_reading(sets: Sequence[SftSet], low: float, high: float) -> list[SftSet]:
@@ -61,7 +61,7 @@ def _validate(data: SftSet, bins: range) -> None:
     files = [file for file in data.files if file.bins.start < bins.stop and bins.start < file.bins.stop]
     with parallel.progress_bar(f"checking {data.detector}", len(files), 0, "file") as bar:
         for file in files:
-            sfts.validate(file.path)
+            sfts.validate(file)
             bar.update()
 
 
@@ -75,9 +75,9 @@ def _levels(data: SftSet, sub_bands: list[range]) -> tuple[np.ndarray, np.ndarra
         filled |= (has_data := values.any(0))
         for index, part in enumerate(sub_bands):
             columns = slice(part.start - bins.start, part.stop - bins.start)
-            if (own := values[:, columns].compress(has_data[columns], 1)).size:
+            if (own := floor.columns(values[:, columns], has_data[columns])).size:
                 blocks = np.array_split(own, min(len(own), math.ceil(own.size / _CACHED_VALUES)))
-                found[:, index, rows] = np.hstack([_level_and_mean(each.astype(complex), data) for each in blocks])
+                found[:, index, rows] = np.hstack([_level_and_mean(each, data) for each in blocks])
     return found, filled
 
 
