@@ -1,5 +1,6 @@
 """Importing large packages quickly."""
 
+import atexit
 import gc
 import importlib
 import sys
@@ -31,5 +32,6 @@ def leave_out_keras_extras() -> None:
 
 
 def collect_rarely() -> None:
-    """For processes whose imports are not ours to wrap, such as Ray Train's actors."""
+    """For processes of our own. The collector's scans of the modules cost over a second, at import and at exit."""
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

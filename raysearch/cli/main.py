@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from raysearch import imports
 from raysearch.cli import burst, evaluate, follow_up, search, tables, train
 from raysearch.errors import InputError, RunError, interruptible
 from raysearch.version import __version__
@@ -22,6 +23,7 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(search.with_pairs_joined(sys.argv[1:] if argv is None else argv))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    imports.collect_rarely()
     try:
         with interruptible():
             arguments.command(arguments)

@@ -38,6 +38,7 @@ def write(folder: Folder, title: str, sections: Sequence[Section], *, pdf: bool 
     drawn = [(section.title, each) for section in sections for each in section.figures] if pdf else []
     for name, each in _by_name(drawn).items():
         if not isinstance(each, bytes):
+            each.set_layout_engine("none")  # the page's picture has laid it out, which takes as long as drawing
             each.savefig(stored := io.BytesIO(), format="pdf", dpi=200, metadata={"CreationDate": None})
             folder.write_bytes(f"{name}.pdf", stored.getbuffer())
     folder.write_bytes(REPORT_FILE, page.encode())

@@ -113,6 +113,7 @@ def follow(location: str, eager: str = "") -> None:
 
     If the job wrote its final status there, send the results too. An `eager` follower gets ready for that at once.
     """
+    imports.collect_rarely()
     tracker = _Tracker()
     if eager:
         with contextlib.suppress(Exception):  # here and below: the job's own last attempt reports what still fails

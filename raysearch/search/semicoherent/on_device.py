@@ -39,7 +39,7 @@ class DeviceSearch(CellSearch):
     def __init__(self, bank: CellBank, spectra: BlockSpectra) -> None:
         super().__init__(bank, spectra)
         self._program, self._values, self._buffers = _compiled(bank), jax.device_put(spectra.values), threading.Lock()
-        self._room = ROOM * self.layout.quota(len(bank.tracks)).survivors
+        self._room = _room(self.layout, bank)
 
     def search_all(self, places: Sequence[tuple[int, float]]) -> list[Sifted]:
         bank = self.bank
@@ -75,12 +75,17 @@ class DeviceSearch(CellSearch):
         )
 
 
+def _room(layout: TileLayout, bank: CellBank) -> int:
+    """For the survivors of the largest cell."""
+    return ROOM * layout.quota(len(bank.tracks)).survivors
+
+
 @functools.lru_cache(1)
 def _compiled(bank: CellBank) -> Callable[[Array, _Tile], tuple[Array, Array, Array]]:
     """From the spectra and a tile to its climbers' offsets, best first, its number of survivors and its highest sum."""
     design, layout = bank.design, TileLayout(bank)
     levels = arrays.Levels.of(bank.tree, len(bank.live) * design.fine, design.tile)
-    sifter, most = Sifter(layout, arrays), layout.quota(len(bank.tracks))
+    sifter, most, room = Sifter(layout, arrays), layout.quota(len(bank.tracks)), _room(layout, bank)
     joining = (
         bank.live[:, None] * design.blocks + np.arange(design.blocks),
         layout.twiddles[:, 0] + 1j * layout.twiddles[:, 1],
@@ -96,7 +101,6 @@ def _compiled(bank: CellBank) -> Callable[[Array, _Tile], tuple[Array, Array, Ar
         rows = arrays.sum_groups(
             arrays.as_bytes(scale * power + tile.offsets[:, None])[:, order], starts, levels.widths
         )
-        room = ROOM * most.survivors
         track, index, count, highest = arrays.peaks(rows, starts[-1], tile.is_used, design.tile, cut, keep, room)
 
         def best(score: Array, _: Array, cut: int) -> Array:

@@ -116,7 +116,8 @@ class RegionWorker:
     def look_closely(self, shard: LoudPeaks) -> Table:
         """A record of the `peaks` that remain, and of which of them are `subtracted`."""
         began, data = time.process_time(), self._less(shard.region, shard.known)
-        inspector, self._spectra = Inspector(data, self.job.lines, self.job.settings.veto), None
+        inspector = Inspector(data, self.job.lines, self.job.settings.veto)
+        self._drop_spectra()
         rows, subtracted, views = [shard.peaks[:0]], [], []
         for row in range(len(shard.peaks)):
             peak = shard.peaks[[row]]
@@ -275,7 +276,8 @@ class RegionWorker:
     def _read(self, index: int) -> Residual:
         """A region's data, less whichever sources were last asked for."""
         if not self._residual or self._residual[0] != index:
-            self._residual = self._spectra = None  # before the next are made
+            self._residual = None
+            self._drop_spectra()
             began, region, job = time.process_time(), self.regions[index], self.job
             rng = streams.generator(job.settings.seed, "search/beyond the files", index)
             sweep = region.design.space.sweep(min(bands.CHUNK, region.design.space.case.span), region.band[1])
@@ -291,14 +293,19 @@ class RegionWorker:
             data = Residual(data.original, data.option)
             self._residual = index, data
         for each in known[len(data.known) :]:
-            self._spectra = None
+            self._drop_spectra()
             data.subtract(each)
         return data
+
+    def _drop_spectra(self) -> None:
+        """Before the next are made, so that a worker never holds two regions' worth."""
+        self._spectra = self._on_device = None
 
     def noise(self, index: int, repeat: int) -> BlockSpectra:
         """Like a region's data."""
         if not self._spectra or self._spectra[0] != (index, "noise", repeat):
-            region, self._spectra = self.regions[index], None
+            self._drop_spectra()
+            region = self.regions[index]
             rng = streams.generator(self.job.settings.seed, "search/noise", index, repeat)
             noise = bands.simulated(region.design.timeline, region.windows.length, rng)
             simulated = BlockSpectra.of(noise, region.design.timeline, region.design.oversampling)
@@ -308,7 +315,8 @@ class RegionWorker:
     def spectra_of(self, index: int, known: tuple[Known, ...]) -> BlockSpectra:
         data, design = self._less(index, known), self.regions[index].design
         if not self._spectra or self._spectra[0] != (index, known):
-            self._spectra, drift = None, design.shared_drift(sum(self.regions[index].band) / 2)
+            self._drop_spectra()
+            drift = design.shared_drift(sum(self.regions[index].band) / 2)
             made = BlockSpectra.of(data.clean.baseband, design.timeline, design.oversampling, drift)
             self._spectra = (index, known), made
         return self._spectra[1]
