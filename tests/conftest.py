@@ -6,7 +6,7 @@ import filelock
 import hypothesis
 import pytest
 from sft_files import Files
-from support import TINY, train_bursts
+from support import ROOT, TINY, train_bursts
 
 from raysearch import imports
 from raysearch.formats.folder import Folder
@@ -21,7 +21,9 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 for key, value in (networks.TENSORFLOW_DEFAULTS | tracking.MLFLOW_DEFAULTS).items():
     os.environ.setdefault(key, value)
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "tests/startup"), os.environ.get("PYTHONPATH")]))
 imports.large("mlflow")  # or each short job would wait for its follower to import it
+imports.collect_rarely()
 limit_threads(1)  # there is a test process for each core
 
 
@@ -70,10 +72,12 @@ def files(tmp_path):
     return Files(tmp_path)
 
 
-@pytest.fixture
-def blank_figures(monkeypatch):
-    """Figures are built, and saved as empty ones. Rendering takes seconds a report, and other tests cover it."""
+@pytest.fixture(autouse=True)
+def blank_figures(request, monkeypatch):
+    """Figures are built, and saved as empty ones. Rendering takes seconds a report, so a test of each kind does it."""
     from matplotlib.figure import Figure
 
+    if request.node.get_closest_marker("renders"):
+        return
     save = Figure.savefig
     monkeypatch.setattr(Figure, "savefig", lambda _, *place, **options: save(Figure((0.1, 0.1)), *place, **options))

@@ -90,6 +90,8 @@ def confined(home):
     own = {"RAY_worker_niceness": "0"}  # or the other tests starve its workers
     own |= {
         "HOME": str(home),
+        "XDG_CACHE_HOME": str(Path.home() / ".cache"),  # Matplotlib's list of fonts takes seconds to make
+        "RAYSEARCH_CACHE": str(Path.home() / ".cache/raysearch"),
         "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
         "RAY_AUTH_TOKEN": secrets.token_hex(16),
     }

@@ -113,7 +113,6 @@ def provide(page, text, request):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("blank_figures")
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "measurements" not in page and documented(page, "(?:sh|python)")]
 )

@@ -10,7 +10,6 @@ import raysearch
 from raysearch.cli.main import main
 from raysearch.formats.folder import Folder
 
-pytestmark = pytest.mark.usefixtures("blank_figures")
 FORMAT_1 = ROOT / "tests/released/format-1"
 LOCAL = {"engine": "local", "tracking": False}
 

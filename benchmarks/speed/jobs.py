@@ -1,4 +1,4 @@
-"""The commands that are timed whole. A `size` is 1 or 10."""
+"""The commands that are timed whole. A `size` is a multiple of the small input."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,10 +11,6 @@ Command = list[Any]
 MONTHS = 90  # days
 SHORT_TRAINING = ["--case", "allsky-20-short", *inputs.FEW_STEPS, *inputs.FEW_SAMPLES]
 SCO_X1 = ["--sky", 4.2757, -0.273, "--asini", "1.44:3.25", "--period", "68023.87:68023.97"]
-
-
-def train() -> Command:
-    return ["train", *SHORT_TRAINING]
 
 
 def train_on_lines(size: int) -> Command:
@@ -74,8 +70,8 @@ def burst_scan(size: int) -> Command:
 
 
 # Larger inputs to the first jobs would time only loops that have rows of their own.
-_OF_ONE_SIZE = (train, evaluate, skymap, sweep, search, burst_train, burst_generate)
-_OF_TWO_SIZES = (train_on_lines, months, remnant, binary, pulsar, follow_up, burst_scan)
+_OF_ONE_SIZE = (evaluate, skymap, sweep, search, burst_train, burst_generate)
+_LARGE_SIZES = dict.fromkeys((train_on_lines, months, remnant, binary, pulsar, follow_up), 10) | {burst_scan: 3}
 JOBS: dict[str, dict[str, Callable[[], Command]]] = {job.__name__: {"small": job} for job in _OF_ONE_SIZE} | {
-    job.__name__: {"small": partial(job, 1), "large": partial(job, 10)} for job in _OF_TWO_SIZES
+    job.__name__: {"small": partial(job, 1), "large": partial(job, size)} for job, size in _LARGE_SIZES.items()
 }

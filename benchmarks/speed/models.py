@@ -31,7 +31,7 @@ for work in (lambda: network.fit(x, np.arange(len(x)) % 2, batch, verbose=0), la
 def large_kernel() -> Iterator[Row]:
     """The paper's form. Plain Keras runs in a process of its own, with TensorFlow's own defaults."""
     environment = {key: value for key, value in os.environ.items() if key not in networks.TENSORFLOW_DEFAULTS}
-    for name, preset, size, steps in (("allsky-20-short", "laptop", 128, 40), ("allsky-20", "paper", 4, 3)):
+    for name, preset, size, steps in (("allsky-20-short", "laptop", 128, 40), ("allsky-20", "paper", 4, 2)):
         command = [sys.executable, "-c", _PLAIN_KERAS, name, preset, str(size), str(steps)]
         fit, predict = map(float, subprocess.check_output(command, env=environment, stderr=subprocess.DEVNULL).split())
         run = resolve_run({"case": name, "preset": preset, "model.form": "paper"})
@@ -63,5 +63,5 @@ def editions() -> Iterator[Row]:
         case = raysearch.get_case(f"allsky-{freq}")
         windows, first_bin = raysearch.noise_windows(case, count), round(freq * case.segment_duration)
         detectors = [CascadeSettings(edition=edition).detector(case) for edition in (2, 1)]
-        ours, first = cpu_seconds(*(functools.partial(each.score, windows, first_bin) for each in detectors), rounds=3)
+        ours, first = cpu_seconds(*(functools.partial(each.score, windows, first_bin) for each in detectors), rounds=2)
         yield Row(f"Cascade: a window of `{case.name}`", ours / count, "edition 1", first / count)

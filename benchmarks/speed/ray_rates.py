@@ -80,7 +80,7 @@ def training() -> Iterator[Row]:
         return {key: column[-1] for key, column in folder.read_table(HISTORY_FILE).items()}
 
     with session.connect(), block_store() as store:
-        for transport in TRANSPORTS:
+        for transport in ("float32", "signals"):
             local = last_epoch(LocalEngine().train, "float32")
             in_memory = (1 - local["wait_fraction"]) / local["examples_per_second"]
             ray = last_epoch(functools.partial(fit, layout=TrainerLayout(1, 1, 0, 1, 1), store=store), transport)
@@ -108,7 +108,7 @@ def studies() -> Iterator[Row]:
             bare,
             lambda: SensitivityStudy(case, 0, 0.01, 3, one, no_shards()).signals(256),
             *(lambda pool=pool: sky.measure(65, 2, 200, pool, no_shards()) for pool in (one, two)),
-            rounds=5,
+            rounds=3,
         )
     yield Row(
         "An injection of an evaluation, on one Ray worker", evaluated / 256, "bare generation and scoring", bound / 128
@@ -130,7 +130,7 @@ def search() -> Iterator[Row]:
         spent, bare = in_turns(
             lambda: found.append(WindowStudy(job, pool, no_shards()).scan()),
             lambda: loaded.model.score(windows, loaded.cell.bins.start),
-            rounds=5,
+            rounds=3,
         )
     spent += checking + found[0].seconds["reading_seconds"]
     count = found[0].background.windows + sum(cell.windows for cell in job.cells)
@@ -154,5 +154,4 @@ def first_step() -> Iterator[Row]:
             job.terminate()
             return time.perf_counter() - started
 
-    times = np.median([(ours(), bound()) for _ in range(3)], axis=0)
-    yield Row("`raysearch train` up to its first step", times[0], "importing TensorFlow, and `ray.init`", times[1])
+    yield Row("`raysearch train` up to its first step", ours(), "importing TensorFlow, and `ray.init`", bound())

@@ -87,6 +87,7 @@ def test_bad_settings_are_named(given, named):
         resolve(given)
 
 
+@pytest.mark.renders
 def test_generation(run, tmp_path):
     options = ["--mode", "class-line", "--classes", "bbh", "ringdown", "--count", "5", "--out", str(tmp_path)]
     assert main(["burst", "generate", str(run), *options]) == 0

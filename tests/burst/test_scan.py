@@ -115,7 +115,6 @@ def test_sky_maps_hold_the_source(survey):
         assert np.mean(levels < 0.9) < 0.15
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_a_scan_resumes_from_its_shards_and_refuses_other_data(survey, tmp_path, monkeypatch):
     result, _, files, settings = survey
     copy = shutil.copytree(result, tmp_path / "copy")
@@ -139,7 +138,6 @@ def test_stated_rates_hold_in_noise(survey):
 
 
 @pytest.mark.parametrize(("seconds", "glitch"), [(32, 0), (32, 1e-21), (32, 1e-17), (8, 0)])
-@pytest.mark.usefixtures("blank_figures")
 def test_gw150914_is_loudest_even_beside_a_glitch(shared_data, tmp_path, seconds, glitch):
     strains = gw150914(shared_data, -0.42 - seconds / 2, -0.42 + seconds / 2)
     since = np.arange(len(strains[0].samples)) / 4096 - 8
@@ -151,7 +149,6 @@ def test_gw150914_is_loudest_even_beside_a_glitch(shared_data, tmp_path, seconds
     assert found["delay_s"][0] == pytest.approx(-0.007, abs=0.0006)
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_the_o3b_glitch_makes_no_trigger(shared_data, tmp_path):
     (frame,) = (shared_data / "strain").glob("*O3b*.gwf")
     quiet = burst_files.coloured("L1", np.random.default_rng(0).standard_normal(128 * 4096), 4096, 1266281937)
@@ -170,7 +167,6 @@ def test_a_scan_without_triggers_reports_and_resumes(tmp_path, monkeypatch):
         (tmp_path / "scan" / "report.html").unlink()
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_an_event_keeps_its_own_map_below_a_trigger_that_has_none(tmp_path, monkeypatch):
     """A louder trigger's own slides can leave it less significant than a weaker one."""
     assess = significance.assess
@@ -192,7 +188,6 @@ def test_an_event_keeps_its_own_map_below_a_trigger_that_has_none(tmp_path, monk
     assert [path.name for path in (tmp_path / "scan").glob("*.fits")] == [f"event-{event.gps:.3f}.fits"]
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_a_study_of_release_0_2_0_scans(tmp_path):
     strains = burst_files.noise(20)
     burst_files.add(strains, burst_files.sine_gaussian(150, 9), START + 9, 14)

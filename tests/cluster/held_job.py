@@ -26,5 +26,5 @@ if __name__ == "__main__":
 
     parallel._compute_and_store = noting
     plan.SHARD_SECONDS = 16  # so that a minute of strain has several
-    report.png = lambda *_, **__: b""  # drawing would take longer than the job
+    report.write = lambda folder, *_, **__: folder.write_bytes(report.REPORT_FILE, b"")  # slower than the job
     sys.exit(main(sys.argv[3:]))

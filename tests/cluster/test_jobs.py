@@ -99,7 +99,7 @@ def head_environment(home, programs, bucket, tracking_port):
     text = "\n".join(options).replace("CHANGE-ME", "results").replace(":5000", f":{tracking_port}")
     environment = confined(home) | dict(re.findall(r"--env=(\w+)=(.*)", text))
     environment["RAYSEARCH_STORAGE"] += bucket[bucket.index("?") :]
-    environment.pop("PYTHONPATH", None)
+    environment["PYTHONPATH"] = str(ROOT / "tests/startup")
     return environment | {
         "PATH": f"{programs}:{environment['PATH']}",
         "RAY_AUTH_MODE": "token",

@@ -79,6 +79,7 @@ def lal_two_f(files, out):
     return results.twoF[0]
 
 
+@pytest.mark.renders
 def test_a_star_is_measured_drawn_and_written_for_lal(files, tmp_path):
     search = searched(files.make(STAR, **TEN_DAYS), STAR | {"freq": 50.0300002})
     out, facts = followed(search)
@@ -101,6 +102,7 @@ def test_a_star_is_measured_drawn_and_written_for_lal(files, tmp_path):
     assert lal_two_f(files, out) < 1
 
 
+@pytest.mark.renders
 def test_a_binary_is_measured(files):
     star = STAR | ORBIT | {"f1dot": 0}
     lal_names = {"orbitasini": star["asini"], "orbitPeriod": star["period"], "orbitTp": int(star["t_asc"])}
@@ -155,7 +157,6 @@ def test_a_line_is_louder_without_the_doppler_shift(files):
     assert "there is a line" in follow_up.describe(out)
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_other_data_confirm_a_star_and_refute_what_is_not_in_them(files, tmp_path):
     star = STAR | {"h0": 4e-25}
     search = searched(files.make(star, **TEN_DAYS), star)
@@ -171,7 +172,6 @@ def test_other_data_confirm_a_star_and_refute_what_is_not_in_them(files, tmp_pat
     assert "not a steady source" in follow_up.describe(out)
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_a_search_of_the_released_version_is_followed_once_its_data_are_given(files, tmp_path, request):
     released = Folder(request.config.rootpath / "tests/released/format-1/search")
     with pytest.raises(InputError, match="give them with --sfts"):

@@ -34,7 +34,6 @@ def par_of(files, star, **more):
 
 
 @pytest.mark.parametrize("number", [16, 17])
-@pytest.mark.usefixtures("blank_figures")
 def test_the_binary_hardware_injections_are_recovered_from_their_files(number, files, shared_data, monkeypatch):
     from lalpulsar.PulsarParametersWrapper import PulsarParametersPy
 
@@ -59,6 +58,7 @@ def test_the_binary_hardware_injections_are_recovered_from_their_files(number, f
     assert 0.9 * followed.loc["h0", "low"] < wave["h0"] < 1.1 * followed.loc["h0", "high"]
 
 
+@pytest.mark.renders
 def test_the_limit_is_the_h0_at_which_nine_in_ten_of_lals_signals_are_louder(files):
     import lal
     import lalpulsar
@@ -92,7 +92,6 @@ def test_the_limit_is_the_h0_at_which_nine_in_ten_of_lals_signals_are_louder(fil
         assert share_louder(limit[key], cosi) == pytest.approx(0.9, abs=0.005)
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_a_line_in_one_detector_is_no_pulsar_and_a_listed_one_costs_only_its_crossing(files):
     star = STAR | {"alpha": 4.71, "delta": 1.16, "f1dot": 0}
     par, lines = par_of(files.make().add_line(50.03002, 2e-24), star), files.folder / "lines.txt"
@@ -103,7 +102,6 @@ def test_a_line_in_one_detector_is_no_pulsar_and_a_listed_one_costs_only_its_cro
     assert 0.2 < raysearch.search_sfts(files.pattern, par=par, lines=lines, **HERE).upper_limits["excluded"][0] < 0.8
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_a_narrow_search_takes_its_ranges_from_the_file_and_finds_a_wave_beside_twice_the_spin(files, tmp_path):
     given = SearchSettings(sfts=files.make(STAR | {"freq": 50.0321}).pattern, par=par_of(files, STAR), width=0.01)
     narrow, _ = known_pulsar.opened(given, tmp_path)

@@ -19,8 +19,6 @@ from raysearch.records import claims
 from raysearch.records.folder import RunFolder
 from raysearch.schema import Settings
 
-pytestmark = pytest.mark.usefixtures("blank_figures")
-
 
 class SumSettings(Settings):
     scale: int

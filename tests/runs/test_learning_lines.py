@@ -11,7 +11,6 @@ import raysearch
 from raysearch import streams
 from raysearch.cw import line_noise
 
-pytestmark = pytest.mark.usefixtures("blank_figures")
 CASE = {"base": "allsky-20-short", "depth": 12, "noise": "instrument"}
 COMMON = {"evaluation": {"signals": 32, "noise_band": 0.3, "false_alarm": 0.1}, "engine": "local", "tracking": False}
 MODELS = {

@@ -12,7 +12,6 @@ from raysearch.errors import InputError
 from raysearch.models import functions
 from raysearch.runs.settings import resolve_run
 
-pytestmark = pytest.mark.usefixtures("blank_figures")
 LOCAL = {"engine": "local", "tracking": False}
 MODULE = """
 import pathlib

@@ -49,6 +49,7 @@ def test_mlflow_holds_settings_versions_curves_and_the_model(tiny_run):
     assert {"model.keras", "report.html"} <= {artifact.path for artifact in client.list_artifacts(run_id)}
 
 
+@pytest.mark.renders
 def test_a_full_evaluation_keeps_p_det_and_adds_the_curves(run, tmp_path, capsys):
     before = Folder(run).read_json("evaluation.json")
     assert main(["evaluate", str(run), "--full", *LOCAL]) == 0
@@ -87,6 +88,7 @@ def test_a_second_command_on_one_folder_is_refused(run, capsys):
     assert "another command" in capsys.readouterr().err
 
 
+@pytest.mark.renders
 def test_the_sky_map_writes_rows_a_healpix_map_and_a_picture(run):
     assert main(["skymap", str(run), "--positions", "100", "--injections", "20", *LOCAL]) == 0
     table = Folder(run).read_table("skymap.parquet")
@@ -97,6 +99,7 @@ def test_the_sky_map_writes_rows_a_healpix_map_and_a_picture(run):
     assert main(["skymap", str(run), "--positions", "101", "--injections", "20", *LOCAL]) == 2
 
 
+@pytest.mark.renders
 def test_users_text_stays_text(run, tmp_path):
     name = "<script>alert(1)</script> $\\broken{$ {{ 7 * 7 }}"
     case = {"case": {"base": "allsky-20-short", "depth": 6, "name": name}}

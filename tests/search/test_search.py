@@ -22,6 +22,7 @@ def significant(table):
     return table["freq"][table["p_value"] < 0.01].tolist()
 
 
+@pytest.mark.renders
 def test_the_command_finds_a_signal_that_pyfstat_confirms_and_resumes(files, tmp_path, monkeypatch, capsys):
     signal = files.signal(h0=2e-24)  # so loud that it raises LAL's estimate of the noise
     times = np.arange(0, 150000, 1800), np.append(np.arange(900, 60000, 1800), np.arange(90001, 150000, 1800))
@@ -140,7 +141,6 @@ def test_like_describes_the_data(files):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("blank_figures")
 def test_a_run_searches_the_data_that_it_was_trained_for_and_no_other(files, tmp_path):
     from raysearch.runs import workflows
     from raysearch.runs.engine import LocalEngine
@@ -167,7 +167,6 @@ def test_a_run_searches_the_data_that_it_was_trained_for_and_no_other(files, tmp
     ],
     ids=["compact", "large-kernel"],
 )
-@pytest.mark.usefixtures("blank_figures")
 def test_a_network_trained_like_gapped_data_finds_their_signal(files, tmp_path, model):
     times = np.arange(0, 150000, 1800), np.append(np.arange(900, 60000, 1800), np.arange(90001, 150000, 1800))
     files.make(files.signal(h0=5e-24), times=times, sqrtSX="1e-23,1.5e-23")

@@ -27,7 +27,6 @@ def significant(out):
     return table(out).query("p_value < 0.01")
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_signals_at_the_stated_limit_are_recovered_at_the_stated_rate(files, tmp_path):
     """A hundred signals, 10 mHz apart, go into a second file and are searched for blindly."""
     files.make(times=WITH_GAPS, fmin=49.8, Band=1.4)
@@ -45,7 +44,6 @@ def test_signals_at_the_stated_limit_are_recovered_at_the_stated_rate(files, tmp
     assert 82 <= (np.abs(freqs[:, None] - loud).min(1) < 1 / DAY).sum() <= 97
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_noise_beside_a_narrow_band_is_no_recovery(files):
     """A 2F of 20 takes a depth of about 22 in these data, whichever peaks of noise share the band's window."""
     out = files.make().command(*DIRECTED, "--band", "50.02:50.0201", "--set", "injections=96")
@@ -54,7 +52,6 @@ def test_noise_beside_a_narrow_band_is_no_recovery(files):
     assert limit.h0_high < 1.15 * limit.h0
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_a_search_states_its_ranges_what_it_left_out_and_what_lines_veto(files, capsys):
     files.make(files.signal()).edit(lambda values, _: values * np.where(np.arange(48) == 20, 0.01, 1)[:, None], "L1")
     (files.folder / "lines").write_text("50.07 50.09\n")
@@ -74,7 +71,6 @@ def test_a_search_states_its_ranges_what_it_left_out_and_what_lines_veto(files, 
         assert "50 to 50.1 Hz: no limit: injections is 0" in text
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_bins_that_are_zero_in_every_sft_are_reported_and_have_no_limit(files, capsys):
     """They are most of the files' band, so they would pass for the noise floor."""
     files.make(files.signal(**SKY))
@@ -103,7 +99,6 @@ def test_a_band_without_a_limit_says_why_and_the_others_give_a_stars_numbers(fil
     assert clear.ellipticity == pytest.approx(1e-6 * clear.h0 / 1.06e-26 * 3.4 * (100 / 50.05) ** 2, rel=0.01)
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_two_sources_in_one_window_are_both_listed_and_lal_confirms_them(files):
     files.make(files.signal(), files.signal(freq=50.0308, h0=8e-25, f1dot=-1e-11, delta=-0.8))
     found = significant(files.command())
@@ -115,7 +110,6 @@ def test_two_sources_in_one_window_are_both_listed_and_lal_confirms_them(files):
         assert files.lals_two_f(candidate) == pytest.approx(candidate.two_f_search, rel=0.05)
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_with_stretches_the_statistic_is_the_sum_of_what_lal_finds_in_each(files):
     day = np.arange(0, DAY, 1800)
     files.make(files.signal(), times=[np.concatenate([day, day + 2 * DAY, day + 5 * DAY])] * 2)
@@ -131,7 +125,6 @@ def test_with_stretches_the_statistic_is_the_sum_of_what_lal_finds_in_each(files
 
 
 @pytest.mark.parametrize(("amplitude", "walks"), [(1e-24, (2, 2)), (4e-25, (6, 7))], ids=["shared", "each its own"])
-@pytest.mark.usefixtures("blank_figures")
 def test_a_line_that_wanders_in_both_detectors_is_vetoed(files, amplitude, walks):
     """With these walks, a part of the line passes every test that compares the detectors."""
 
@@ -154,7 +147,6 @@ def test_a_line_that_wanders_in_both_detectors_is_vetoed(files, amplitude, walks
     assert out.read_json("search.json")["vetoed_share"] > 0.05
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_a_candidate_says_what_hours_of_one_detector_cannot_tell(files):
     files.make(IFOs="H1", sqrtSX="1e-23", duration=7200, Tsft=300).add_line(50.03, 3e-24)
     (candidate,) = significant(files.command()).itertuples()
@@ -163,7 +155,6 @@ def test_a_candidate_says_what_hours_of_one_detector_cannot_tell(files):
     assert abs(candidate.freq - 50.03) < candidate.freq_error
 
 
-@pytest.mark.usefixtures("blank_figures")
 def test_a_stretch_whose_sfts_are_all_left_out_is_not_searched(files):
     times = np.append(np.arange(0, DAY, 1800), 10 * DAY + np.arange(0, 3600, 1800))
     files.make(times=[times, times])
