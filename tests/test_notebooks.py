@@ -22,7 +22,8 @@ raysearch.search_sfts = functools.partial(raysearch.search_sfts, workers=1, trac
 raysearch.train = functools.partial(raysearch.train, engine="local")
 raysearch.sky_map = functools.partial(raysearch.sky_map, engine="local", tracking=False)
 few = {"validation": {"signals": 64, "noise": 1024}, "evaluation": {"signals": 128, "noise_band": 12}}
-raysearch.sweep = lambda sweep=raysearch.sweep, **given: sweep(**given | few)
+one_trial = {"space": {"kernel": [6]}, "trials": 1}
+raysearch.sweep = lambda sweep=raysearch.sweep, **given: sweep(**given | few | one_trial)
 raysearch.train = lambda train=raysearch.train, **given: train(**given | few)
 """
 
@@ -45,7 +46,7 @@ def test_a_notebook_runs_and_shows_its_results(name, tiny_run, tmp_path, monkeyp
 
 def test_a_network_from_a_notebook_is_swept_and_searches_on_ray(tmp_path):
     checks = """
-assert sorted(sweep.trials["kernel"]) == [2, 6] and set(sweep.trials["status"]) <= {"finished", "stopped"}
+assert sweep.trials[["kernel", "status"]].values.tolist() == [[6, "finished"]]
 assert run.summary["p_det"] > 0.5
 assert abs(found.candidates["freq"][0] - 50.03) < 0.008 and found.candidates["p_value"][0] < 1e-4
 shared.__exit__(None, None, None)

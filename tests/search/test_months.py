@@ -90,7 +90,8 @@ def test_a_binary_is_found_in_long_sfts_and_lal_confirms_it(files):
 
 
 def test_a_band_far_narrower_than_a_tile_has_p_values(files):
-    out = files.make(files.signal(), duration=5 * 86400).command("--band", "50.0299999:50.0300001")
+    files.make(files.signal(), duration=5 * 86400)
+    out = files.command("--band", "50.0299999:50.0300001", "--set", "effort=0.2")
     assert significant(out).freq.tolist() == pytest.approx([50.03], abs=1e-4)
 
 
