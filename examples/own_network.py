@@ -9,7 +9,7 @@ from keras import KerasTensor, layers, ops
 import raysearch
 
 POWER_LIMIT = 20.0  # more than a bin holds of a signal near the threshold; noise gives 1
-SURE = 12.0  # log-odds against noise beyond which only the odds against a line count
+SURE = 8.0  # log-odds beyond which they grow only slowly, or a few loud examples would swamp the gradients
 
 
 def build(case: raysearch.Case, channels: int = 32, kernel: int = 11) -> keras.Model:
@@ -17,13 +17,13 @@ def build(case: raysearch.Case, channels: int = 32, kernel: int = 11) -> keras.M
     window = keras.Input((case.segments, None, case.shape[2]))  # any number of bins, for `crop`
     real, imaginary = window[..., ::2], window[..., 1::2]  # each [batch, segment, bin, detector]
     power = (ops.square(real) + ops.square(imaginary)) / 2
-    tamed = ops.rsqrt(1 + power / POWER_LIMIT)  # or a loud line would swamp the gradients
+    tamed = ops.rsqrt(1 + power / POWER_LIMIT)
     tracks = along_tracks(filter_powers(real * tamed, imaginary * tamed, channels, kernel), channels)
     against_noise = ops.logsumexp(layers.Dense(8 * channels)(tracks) - 10, axis=-1, keepdims=True)
-    evidence = layers.Concatenate()([layers.LayerNormalization()(tracks), line_evidence(power, channels)])
-    like_a_line = layers.Dense(1, "softplus")(layers.Dense(2 * channels, "silu")(evidence))
-    logits = SURE - ops.softplus(SURE - against_noise) - like_a_line
-    return keras.Model(window, ops.logsumexp(logits, axis=(1, 2)))
+    evidence = layers.Concatenate()([tracks, line_evidence(power * tamed**2 - 1, channels)])
+    like_a_line = layers.Dense(1)(layers.Conv2D(3 * channels, (1, 3), padding="same", activation="relu")(evidence))
+    logit = ops.logsumexp(against_noise - ops.softplus(like_a_line - 5), axis=(1, 2))
+    return keras.Model(window, SURE * ops.arcsinh(logit / SURE))
 
 
 def filter_powers(real: KerasTensor, imaginary: KerasTensor, channels: int, kernel: int) -> KerasTensor:
@@ -42,10 +42,10 @@ def along_tracks(power: KerasTensor, channels: int) -> KerasTensor:
     return power
 
 
-def line_evidence(power: KerasTensor, channels: int) -> KerasTensor:
-    """[batch, 1, place, channel], from each detector's mean and peak `power` in a bin: a line stays where it is."""
-    over_time = [ops.mean(power, 1, keepdims=True), ops.max(power, 1, keepdims=True) / 3]
-    spectra = ops.log(ops.concatenate(over_time, -1) + 1e-3)
+def line_evidence(excess: KerasTensor, channels: int) -> KerasTensor:
+    """[batch, 1, place, channel], from each detector's `excess` power, averaged over time: a line stays where it is."""
+    daily = layers.Conv2D(channels // 4, (1, 5), padding="same", activation="relu")(excess)
+    spectra = ops.mean(ops.concatenate([excess, daily], -1), 1, keepdims=True)
     near = layers.Conv2D(channels, (1, 5), padding="same", activation="relu")(spectra)
     places = layers.MaxPooling2D((1, 8), padding="same")(near)
-    return layers.Conv2D(channels, (1, 5), padding="same", activation="relu")(places)
+    return layers.Conv2D(channels, (1, 3), padding="same", activation="relu")(places)

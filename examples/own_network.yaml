@@ -4,7 +4,7 @@ model: {crop: true, weakest_of: 2}
 bank_size: 16384
 training:
   optimizer: muon
-  learning_rate: 0.01
+  learning_rate: 0.003
   weight_decay: 0.2
   beta_2: 0.99
   warmup_steps: 30
