@@ -55,8 +55,9 @@ def assert_another_ray_is_refused(cluster, tmp_path):
 
 
 def test_training(cluster, tmp_path):
-    """The sweep's test has the lost node, and validation."""
-    longer = TINY | {"training": TINY["training"] | {"epochs": 6, "steps_per_epoch": 60}, "validation": {"signals": 0}}
+    """The sweep's test has the lost node, and validation by p_det."""
+    training = TINY["training"] | {"epochs": 8, "steps_per_epoch": 60, "validation_examples": 32}
+    longer = TINY | {"training": training, "validation": {"signals": 0}}
     command, out = ["train", *config(tmp_path, longer), "--out"], tmp_path / "ray"
     faults = (lambda: cluster.find(ACTOR).kill(), lambda: cluster.find(TRAINER).kill())
     for _ in range(2):

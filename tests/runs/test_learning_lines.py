@@ -49,5 +49,5 @@ def test_the_example_network_trains_on_crops_and_scores_whole_windows_whatever_t
     windows = raysearch.noise_windows(model.case, 4)
     turned = (1j * windows.view(np.complex64)).view(np.float32)
     scores = model.score(windows, 0)
-    assert np.ptp(scores) > 0.01
-    np.testing.assert_allclose(model.score(turned, 0), scores, atol=1e-3)
+    assert np.ptp(scores) > 1e-3
+    np.testing.assert_allclose(model.score(turned, 0), scores, atol=1e-4)

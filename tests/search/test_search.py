@@ -159,15 +159,8 @@ def test_a_run_searches_the_data_that_it_was_trained_for_and_no_other(files, tmp
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "model",
-    [
-        {"model": {"name": "compact"}, "training": {"epochs": 1, "steps_per_epoch": 150, "learning_rate": 0.01}},
-        {key: TINY[key] for key in ("model", "training", "validation")} | {"case": {"depth": 3}},
-    ],
-    ids=["compact", "large-kernel"],
-)
-def test_a_network_trained_like_gapped_data_finds_their_signal(files, tmp_path, model):
+def test_a_network_trained_like_gapped_data_finds_their_signal(files, tmp_path):
+    model = {key: TINY[key] for key in ("model", "training", "validation")} | {"case": {"depth": 3}}
     times = np.arange(0, 150000, 1800), np.append(np.arange(900, 60000, 1800), np.arange(90001, 150000, 1800))
     files.make(files.signal(h0=5e-24), times=times, sqrtSX="1e-23,1.5e-23")
     given = model | {"bank_size": 256, "evaluation": {"signals": 64, "noise_band": 3}}

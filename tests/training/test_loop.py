@@ -177,7 +177,7 @@ def test_jax_trains_without_tensorflow_ray_mlflow_or_lal(tiny_run, tmp_path):
         "from raysearch.cli.main import main; sys.exit(main(sys.argv[1:]))"
     )
     arguments = ["train", "--engine", "local", *config(tmp_path), "--out", str(tmp_path / "run")]
-    arguments += ["--set", "transport=signals", "validation.signals=0", "evaluation.curve_signals=16"]
+    arguments += ["--set", "transport=signals", "validation.signals=0", "training.validation_examples=32"]
     subprocess.run([sys.executable, "-c", script, *arguments], env=os.environ | {"KERAS_BACKEND": "jax"}, check=True)
     detector = raysearch.load(tmp_path / "run")  # on TensorFlow
     stored = Folder(tmp_path / "run").read_table("injections.parquet")
