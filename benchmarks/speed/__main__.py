@@ -59,7 +59,7 @@ def _print_rows(name: str, part: Callable[[], Iterable[object]]) -> bool:
     try:
         for row in part():
             print(row, flush=True)
-    except Exception:
+    except Exception, SystemExit:
         traceback.print_exc()
         return False
     print(f"{name} took {time.monotonic() - started:.0f} s", file=sys.stderr)

@@ -24,7 +24,7 @@ def tenfold() -> Iterator[Row]:
         "A sky map of 1,000 positions": [[*skymap, count] for count in (100, 1000)],
         "A search of 2 Hz": [["search", "--sfts", inputs.sfts(2), "--band", band] for band in ("50:50.2", "50:52")],
         "A search of 0.2 Hz in 90 days": [
-            ["search", "--sfts", inputs.sfts(90), "--band", f"50:{50 + width}", "--budget", f"{1000 * width} s"]
+            ["search", "--sfts", inputs.sfts(90), "--band", f"50:{50 + width}", "--budget", f"{1500 * width} s"]
             for width in (0.02, 0.2)
         ],
         "A search of 50 mHz in 360 days": [
