@@ -80,7 +80,7 @@ def read_headers(path: str) -> SftFile:
 
 
 def validate(file: SftFile) -> None:
-    """Refuse a file that is truncated or fails its checksums. This reads all of it, 20 times as fast as LAL."""
+    """Refuse a file that is truncated or fails its checksums. This reads all of it. LAL's own check is slower."""
     from fastcrc import crc64
 
     with open(file.path, "rb") as stream:  # noqa: PTH123
