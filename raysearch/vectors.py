@@ -55,6 +55,20 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Begin to bring `array.flat[index]` into the second cache, without waiting. Any index is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        address = _pointer(context, builder, array, given, ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[_INDEX] * 3])
+        for_reading, second_cache, of_data = map(_INDEX, (0, 2, 1))
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, for_reading, second_cache, of_data])
+
+    return types.none(array, types.intp), generate
+
+
+@intrinsic
 def gather(typing: Any, array: Any, first: Any, places: Any) -> Any:
     """The real and the imaginary parts of `array.flat[first + places]`, for a complex64 array."""
     count, pair = places.count, ir.IntType(64)

@@ -7,12 +7,14 @@ from numpy import float32, int32, uint64
 
 from raysearch.models.cascade.tables import COLUMNS_PER_PASS, Array, Blocks, Codebook, Tried
 from raysearch.vector_math import inlined, kernel, turn
-from raysearch.vectors import FLOATS, Vector, converted, gather, load, store, where_above, zeros
+from raysearch.vectors import FLOATS, Vector, converted, gather, load, prefetch, store, where_above, zeros
 
 Amplitudes = tuple[Vector, Vector, Vector, Vector]  # the real and imaginary part of Fa, and of Fb
 
 LANES = 16  # two registers of AVX2, whose work overlaps; one alone would wait for its own results
 TOGETHER = (128, 2**20)  # candidates share each reading of the spectra: at least so many, or so many bytes of terms
+CACHED_BYTES = 2**23  # of spectra; larger ones come from memory, and waiting for them would take half of the time
+BLOCKS_AHEAD = 3  # a frequency barely moves in so few, so its place tells what to fetch early
 
 
 def try_codewords(
@@ -73,6 +75,7 @@ def _demodulate(
     terms = np.empty((len(points), stretches * terms_each, detectors, 4, LANES), float32)
     noise = np.zeros((len(points), stretches, 3, LANES), float32)
     slope, phase, tensor = blocks.slope.ravel(), blocks.phase.ravel(), blocks.tensor.ravel()
+    places, is_far = np.empty(LANES, int32), spectra.nbytes > CACHED_BYTES
     for term, detector in np.ndindex(terms.shape[1:3]):
         for vector in range(len(points)):
             at = (vector * stretches + term // terms_each) * 3 * LANES
@@ -85,6 +88,10 @@ def _demodulate(
                 place = np.rint(_fraction(slope, row, points, vector) * size)
                 place = where_above(zero, place, place + size, place)
                 place = converted(where_above(place, zero, place, zero), int32)  # not even NaN leaves the array
+                if is_far:
+                    store(places, 0, place)
+                    for lane in range(LANES):
+                        prefetch(spectra, (row + BLOCKS_AHEAD * detectors) * size + places[lane])
                 x, y = gather(spectra, row * size, place)
                 cos, sin = turn(_fraction(phase, row, points, vector))
                 x, y = x * cos + y * sin, y * cos - x * sin

@@ -106,6 +106,10 @@ def neighbour_products(
     return jnp.stack([products.real, products.imag], 1)
 
 
+def loudest_rows(parts: Array) -> Array:
+    return (parts**2).sum(0).argmax(0)
+
+
 def _along_tracks(amplitudes: Array, places: Array, slopes: Array, points: Array) -> tuple[Array, Array, Array]:
     """Fa and Fb [segment, point], and the steps from the middle of `places` at which they lie."""
     middle = len(places) // 2

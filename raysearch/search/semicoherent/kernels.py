@@ -5,9 +5,10 @@ from numpy import float32, int8, int32, uint32, uint64
 
 from raysearch.search.semicoherent.tree import LANES, Tree
 from raysearch.vector_math import inlined, reordered_kernel, turn
-from raysearch.vectors import Vector, at_least, load, lowest_bit, saturated_sum, store, zeros
+from raysearch.vectors import Vector, at_least, load, lowest_bit, prefetch, saturated_sum, store, zeros
 
 PRODUCT_ROWS, PRODUCT_COLUMNS = 4, 16  # eight AVX2 registers, which keep both multipliers busy
+_CACHE_LINE = 64  # bytes
 _HIGHEST_SUM = 1024  # more than a track's bytes can add up to
 
 
@@ -34,6 +35,8 @@ def filter_segment(
         for d in range(detectors):
             if own[d, 0] != 0 or own[d, 1] != 0:  # else a gap
                 _copy_from_ring(spectra[block, d], first_bins[block, d], band)
+                if block + 1 < len(spectra):
+                    _prefetch_from_ring(spectra[block + 1, d], first_bins[block + 1, d], bins)
                 _turn(band, cycles[block, d], twiddles[block, 0], twiddles[block, 1], turned[0, d], turned[1, d])
         for part in range(2):
             _mix(turned[part], own, terms[block, part, 0], terms[block, part, 1])
@@ -48,6 +51,14 @@ def _copy_from_ring(ring: np.ndarray, first: int, out: np.ndarray) -> None:
         for i in range(uint64(count)):
             copies[uint64(done) + i] = values[uint64(start) + i]
         done += count
+
+
+@reordered_kernel
+def _prefetch_from_ring(ring: np.ndarray, first: int, count: int) -> None:
+    """The processor cannot foresee where a block's band begins."""
+    start = first % len(ring)
+    for i in range(start, min(start + count, len(ring)), _CACHE_LINE // ring.itemsize):
+        prefetch(ring, i)
 
 
 @reordered_kernel
@@ -103,24 +114,17 @@ def segment_spectra(
     uint32 [segment, step x bin], and `leaves` int8 [segment, row, n] takes the places `order` [row, n] of that.
     """
     blocks, _, bins = twiddles.shape
-    steps, pairs, length = amplitudes.shape[1] // bins, transform.shape[2], 4 * bins
-    terms, mirrored = np.empty((blocks, 2, 2, bins), float32), np.empty((2, pairs, length), float32)
-    products, both = np.empty((2, PRODUCT_ROWS, length), float32), np.empty((2, 2, bins), float32)
-    levels, flat = np.empty(steps * bins, int8), terms.reshape(blocks, length)
+    steps, length = amplitudes.shape[1] // bins, 4 * bins
+    terms, both = np.empty((blocks, 2, 2, bins), float32), np.empty((2, 2, bins), float32)
+    products, levels = np.empty((2, transform.shape[1] * PRODUCT_ROWS, length), float32), np.empty(steps * bins, int8)
     for segment in range(len(first_blocks)):
         part = slice(first_blocks[segment], first_blocks[segment] + blocks)
         filter_segment(spectra[part], first_bins[part], cycles[part], patterns[part], twiddles, terms)
-        for pair in range(pairs):
-            _sum_and_difference(flat[pair], flat[blocks - 1 - pair], mirrored[0, pair], mirrored[1, pair])
+        _mirrored_products(transform, terms.reshape(blocks, length), products)
         for step in range((steps + 1) // 2):
-            if step % PRODUCT_ROWS == 0:
-                for kind in range(2):
-                    _product(transform[kind, step // PRODUCT_ROWS], mirrored[kind], products[kind])
             for own, sign in ((step, float32(1)), (steps - 1 - step, float32(-1))):
                 if sign > 0 or own != step:
-                    _less_i_times(
-                        products[0, step % PRODUCT_ROWS], products[1, step % PRODUCT_ROWS], sign, both.reshape(-1)
-                    )
+                    _less_i_times(products[0, step], products[1, step], sign, both.reshape(-1))
                     parts = both[0, 0], both[1, 0], both[0, 1], both[1, 1]
                     _pack(*parts, amplitudes[segment, own * bins :])
                     _power(*parts, scale, offsets[segment], levels[own * bins :])
@@ -129,26 +133,31 @@ def segment_spectra(
 
 
 @reordered_kernel
-def _sum_and_difference(early: np.ndarray, late: np.ndarray, sums: np.ndarray, differences: np.ndarray) -> None:
-    for i in range(len(sums)):
-        x, y = early[i], late[i]
-        sums[i], differences[i] = x + y, x - y
+def _mirrored_products(transform: np.ndarray, terms: np.ndarray, out: np.ndarray) -> None:
+    """`out` [(cos, sin), step, n]: cosines times the sums of mirrored `terms`, and sines times their differences.
 
-
-@reordered_kernel
-def _product(factors: np.ndarray, terms: np.ndarray, out: np.ndarray) -> None:
-    """out = factors.T @ terms, for `PRODUCT_ROWS` rows. BLAS takes four times as long for such thin matrices."""
-    length = terms.shape[1]
+    A strip of columns stays in the nearest cache for all steps. BLAS is far slower for such thin matrices.
+    """
+    (blocks, length), (_, fours, pairs, _) = terms.shape, transform.shape
+    strip = np.empty((2, pairs, PRODUCT_COLUMNS), float32)
     for first in range(0, length, PRODUCT_COLUMNS):
-        one = two = three = four = zeros(float32, PRODUCT_COLUMNS)
-        for row in range(len(terms)):
-            values = load(terms, row * length + first, PRODUCT_COLUMNS)
-            one, two = one + factors[row, 0] * values, two + factors[row, 1] * values
-            three, four = three + factors[row, 2] * values, four + factors[row, 3] * values
-        store(out, first, one)
-        store(out, first + length, two)
-        store(out, first + 2 * length, three)
-        store(out, first + 3 * length, four)
+        for pair in range(pairs):
+            early = load(terms, pair * length + first, PRODUCT_COLUMNS)
+            late = load(terms, (blocks - 1 - pair) * length + first, PRODUCT_COLUMNS)
+            store(strip, pair * PRODUCT_COLUMNS, early + late)
+            store(strip, (pairs + pair) * PRODUCT_COLUMNS, early - late)
+        for kind, group in np.ndindex(2, fours):
+            one = two = three = four = zeros(float32, PRODUCT_COLUMNS)
+            for pair in range(pairs):
+                values = load(strip, (kind * pairs + pair) * PRODUCT_COLUMNS, PRODUCT_COLUMNS)
+                factors = transform[kind, group, pair]
+                one, two = one + factors[0] * values, two + factors[1] * values
+                three, four = three + factors[2] * values, four + factors[3] * values
+            at = (kind * fours + group) * PRODUCT_ROWS * length + first
+            store(out, at, one)
+            store(out, at + length, two)
+            store(out, at + 2 * length, three)
+            store(out, at + 3 * length, four)
 
 
 @reordered_kernel
@@ -353,3 +362,15 @@ def neighbour_products(
             cycles[i] = lead * steps[i]
         real, imaginary, real_before, imaginary_before = real_before, imaginary_before, real, imaginary
     return products
+
+
+@reordered_kernel
+def loudest_rows(parts: np.ndarray) -> np.ndarray:
+    """[point]: the row with the largest magnitude, in `parts` [(real, imaginary), row, point]."""
+    rows, top = np.zeros(parts.shape[2], int32), np.zeros(parts.shape[2], float32)
+    for row in range(parts.shape[1]):
+        real, imaginary = parts[0, row], parts[1, row]
+        for i in range(len(top)):
+            power = real[i] * real[i] + imaginary[i] * imaginary[i]
+            rows[i], top[i] = (int32(row) if power > top[i] else rows[i]), (power if power > top[i] else top[i])
+    return rows

@@ -53,8 +53,8 @@ class Sifter:
         """Step 4: each offset moved by its best codeword, and the size there of its summed products."""
         xp, tables = offsets.__array_namespace__(), (self._places, self._slopes, neighbours.advances, self._leads)
         products = self._ops.neighbour_products(amplitudes, *tables, _contiguous(offsets.T), _contiguous(polarisation))
-        real, imaginary = xp.split(neighbours.filters @ products.reshape(-1, len(offsets)), 2)
-        best = (real**2 + imaginary**2).argmax(0), xp.arange(len(offsets))
+        real, imaginary = sums = (neighbours.filters @ products.reshape(-1, len(offsets))).reshape(2, -1, len(offsets))
+        best = self._ops.loudest_rows(sums), xp.arange(len(offsets))
         faster = xp.arctan2(imaginary[best], real[best]) / (math.tau * neighbours.interval)
         moved = offsets + xp.asarray(neighbours.offsets)[best[0]]
         return with_frequency(moved, faster), xp.hypot(real[best], imaginary[best])
