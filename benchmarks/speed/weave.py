@@ -1,5 +1,6 @@
 """The CPU time of the cascade and of `lalpulsar_Weave` on one window of allsky-20."""
 
+import functools
 import resource
 import subprocess
 import tempfile
@@ -51,9 +52,15 @@ def weave_seconds(case: Case) -> float:
 
 
 def cascade() -> Iterator[Row]:
-    """With the banks built; the network's cost does not depend on its weights."""
+    """With the banks built; the network's cost does not depend on its weights.
+
+    Weave takes minutes, in which a machine's speed wanders, so the cascade is timed before and after it.
+    """
     case, settings = get_case("allsky-20"), CascadeSettings()
     detector = settings.detector(case, settings.build(case))
     windows, first_bin = noise_windows(case, WINDOWS), round(case.freq[0] * case.segment_duration)
-    (ours,) = cpu_seconds(lambda: detector.score(windows, first_bin), rounds=3)
-    yield Row("Cascade: a window of `allsky-20`", ours / WINDOWS, "`lalpulsar_Weave` on its band", weave_seconds(case))
+    timed = functools.partial(cpu_seconds, lambda: detector.score(windows, first_bin), rounds=9)
+    (before,), weave, (after,) = timed(), weave_seconds(case), timed()
+    yield Row(
+        "Cascade: a window of `allsky-20`", (before + after) / 2 / WINDOWS, "`lalpulsar_Weave` on its band", weave
+    )

@@ -9,7 +9,7 @@ from typing import Any
 
 from raysearch import parallel
 
-WORTH_SECONDS = 15.0  # of work ahead; Ray and a worker's imports take 7 to 12 s, and two cores save half of the work
+WORTH_SECONDS = 25.0  # of work ahead; Ray and a worker's imports take 7 to 12 s, and two cores save half of the work
 SURE_SECONDS = 5.0  # a first shard that takes longer is believed; a shorter one may be mostly compiling
 PATIENCE_SECONDS = 60.0  # by the clock, for a job of many short stages, or one that waits for its storage
 

@@ -15,7 +15,8 @@ from raysearch.cluster.engine import RayEngine
         ([0.1] * 100, 100),
         ([4, *[0.1] * 100], 101),  # the first compiles
         ([1] * 100, 2),
-        ([10] * 3, 1),
+        ([10] * 3, 3),  # a second core would save less than the start costs
+        ([10] * 4, 1),
         ([100] * 2, 2),  # a single shard gains nothing from more cores
     ],
 )

@@ -13,7 +13,7 @@ Amplitudes = tuple[Vector, Vector, Vector, Vector]  # the real and imaginary par
 
 LANES = 16  # two registers of AVX2, whose work overlaps; one alone would wait for its own results
 TOGETHER = (128, 2**20)  # candidates share each reading of the spectra: at least so many, or so many bytes of terms
-CACHED_BYTES = 2**23  # of spectra; larger ones come from memory, and waiting for them would take half of the time
+CACHED_BYTES = 2**25  # of spectra; larger ones come from memory, and waiting for them would take half of the time
 BLOCKS_AHEAD = 3  # a frequency barely moves in so few, so its place tells what to fetch early
 
 
