@@ -56,6 +56,20 @@ def test_cells_fill_the_space_once(grid):
     assert np.prod(grid.places(every, 1) - grid.places(every, 0), 1).sum() == pytest.approx(1)
 
 
+def test_a_large_cell_keeps_the_track_nearest_to_each_of_its_sources():
+    design = design_for(360, grid=Grid((1,), 4), prior={"f1dot": (-1e-11, 0)}, blocks=3, step=1.0, subdivisions=2)
+    bank, rng = CellBank(design), streams.generator(0, "test sources")
+    places = design.space.random_places(rng, 600)
+    cells, points = design.grid.cells_at(places), bank.basis.coordinates(design.space.sources(places, FREQ))
+    offsets = (points - bank.centres(cells, FREQ))[:, : bank.basis.searched]
+    mismatch = np.vecdot(bank.tracks @ bank.metric, bank.tracks) - 2 * offsets @ bank.metric @ bank.tracks.T
+    own = {cell: bank.tracks_in(cell) for cell in set(cells.tolist())}
+    excess = [row[own[cell]].min() - row.min() for row, cell in zip(mismatch, cells.tolist(), strict=True)]
+    assert max(excess) < 1
+    assert np.mean(excess) < 0.01
+    assert np.mean([len(tracks) for tracks in own.values()]) < 0.7 * len(bank.tracks)
+
+
 def test_slabs_hold_every_cell_once_and_their_sources_stay_in_the_band():
     design, rng = design_for(grid=Grid((3,), 12)), streams.generator(0, "slabs")
     space, grid, timeline = design.space, design.grid, design.timeline

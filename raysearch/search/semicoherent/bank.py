@@ -16,7 +16,8 @@ from raysearch.search.semicoherent.timeline import Moments, track_metric
 DRAWS_PER_TRACK = 5  # a place that is left without a track has one next door
 FIRST_DRAWS = 20_000
 ERROR_DRAWS = 8000
-OUTLINE_DRAWS, OUTLINE_SIDES = 96, 48  # points on a cell's edges, and the directions in which its extent is taken
+OUTLINE_DRAWS = (96, 256)  # at a cell's corners; and on its edges and faces, which bulge in a large part of the sky
+OUTLINE_SIDES = 48  # directions in which its extent is taken
 OUTLINE_MARGIN = 0.35  # steps; just enough for the tracks nearest to a cell's edge
 TREE_SCATTER = 0.3  # radians on each axis by which noise, and the tree's own rounding, move a peak
 NEIGHBOUR_SCATTER = 0.25  # and the phase from one segment to the next
@@ -51,7 +52,7 @@ class CellBank:
         self.tree = tree.build(self.tracks, segments, design.fine_bin, design.fine, inner, design.tile)
         self._resolved = self._resolved_axes()
         self._on_axes = (self.tracks @ self._resolved).astype(np.float32)
-        self._outline = self._rng.choice([0, 0.5, 1], (OUTLINE_DRAWS, len(design.grid.parts) + 2), p=[0.45, 0.1, 0.45])
+        self._outline = _outline(len(design.grid.parts) + 2, self._rng)
         self._sides = self._rng.standard_normal((self._resolved.shape[1], OUTLINE_SIDES))
 
         # Noise cannot move a peak far along an axis that the data do not see, since the bank ends.
@@ -81,8 +82,8 @@ class CellBank:
         """The tracks that a cell needs. Most need half or fewer, since the data see the sky foreshortened."""
         if not self._resolved.shape[1]:
             return np.arange(len(self.tracks))
-        outline = self._offsets(np.full(OUTLINE_DRAWS, cell), self._outline, np.resize([-0.5, 0.5], OUTLINE_DRAWS))
-        outline = outline @ self._resolved
+        count = len(self._outline)
+        outline = self._offsets(np.full(count, cell), self._outline, np.resize([-0.5, 0.5], count)) @ self._resolved
         spread, axes = np.linalg.eigh(np.atleast_2d(np.cov(outline.T)))
         sides = np.column_stack([axes, axes / np.sqrt(spread + self.design.step**2) @ self._sides])
         sides /= np.linalg.norm(sides, axis=0)
@@ -145,6 +146,13 @@ class CellBank:
             2 * len(offsets), -1
         )
         return Neighbours(advances.astype(np.float32), offsets, filters, mean[0]), errors - chosen
+
+
+def _outline(axes: int, rng: np.random.Generator) -> np.ndarray:
+    """[n, axis] places within a cell, from 0 to 1, which together reach as far as any of its sources."""
+    corners = rng.choice([0, 0.5, 1], (OUTLINE_DRAWS[0], axes), p=[0.45, 0.1, 0.45])
+    between = streams.generator(0, "semicoherent outline").uniform(-0.5, 1.5, (OUTLINE_DRAWS[1], axes)).clip(0, 1)
+    return np.concatenate([corners, between])
 
 
 def with_strays(errors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
