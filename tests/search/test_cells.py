@@ -9,6 +9,7 @@ import pytest
 from raysearch import streams
 from raysearch.cw import fstatistic, geometry, source
 from raysearch.cw.case import Case
+from raysearch.models import banks
 from raysearch.search.semicoherent import band, kernels
 from raysearch.search.semicoherent.bank import CellBank
 from raysearch.search.semicoherent.cells import CellSearch
@@ -62,9 +63,10 @@ def test_a_large_cell_keeps_the_track_nearest_to_each_of_its_sources():
     places = design.space.random_places(rng, 600)
     cells, points = design.grid.cells_at(places), bank.basis.coordinates(design.space.sources(places, FREQ))
     offsets = (points - bank.centres(cells, FREQ))[:, : bank.basis.searched]
-    mismatch = np.vecdot(bank.tracks @ bank.metric, bank.tracks) - 2 * offsets @ bank.metric @ bank.tracks.T
     own = {cell: bank.tracks_in(cell) for cell in set(cells.tolist())}
-    excess = [row[own[cell]].min() - row.min() for row, cell in zip(mismatch, cells.tolist(), strict=True)]
+    excess = -banks.nearest(offsets, bank.tracks, bank.metric)[1]
+    for cell, tracks in own.items():
+        excess[cells == cell] += banks.nearest(offsets[cells == cell], bank.tracks[tracks], bank.metric)[1]
     assert max(excess) < 1
     assert np.mean(excess) < 0.01
     assert np.mean([len(tracks) for tracks in own.values()]) < 0.7 * len(bank.tracks)

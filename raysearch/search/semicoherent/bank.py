@@ -79,7 +79,7 @@ class CellBank:
         return params["freq"] + float(offset[: self.basis.searched] @ self.best_frequency)
 
     def tracks_in(self, cell: int) -> np.ndarray:
-        """The tracks that a cell needs. Most need half or fewer, since the data see the sky foreshortened."""
+        """The tracks that a cell needs. Most need only a part, since the data see the sky foreshortened."""
         if not self._resolved.shape[1]:
             return np.arange(len(self.tracks))
         count = len(self._outline)
