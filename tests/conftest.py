@@ -15,6 +15,7 @@ from raysearch.records import tracking
 from raysearch.runs import workflows
 from raysearch.runs.engine import LocalEngine
 from raysearch.runs.settings import resolve_run
+from raysearch.studies import noise_scores
 from raysearch.threads import limit_threads
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -70,6 +71,13 @@ def burst_run(tmp_path_factory, worker_id):
 @pytest.fixture
 def files(tmp_path):
     return Files(tmp_path)
+
+
+@pytest.fixture
+def little_noise(monkeypatch):
+    """Settings of an evaluation that only has to end. Among lines, the cascade takes 15 s for the usual 1 Hz."""
+    monkeypatch.setattr(noise_scores, "_MAX_REALISATION_VALUES", 1)
+    return {"signals": 10, "noise_band": 0.3, "false_alarm": 0.1}
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,7 @@
 """SFT files for tests."""
 
+import functools
+import gzip
 import subprocess
 import sys
 import tempfile
@@ -7,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from solar_system_ephemerides.paths import body_ephemeris_path
 
 from raysearch import parallel
 from raysearch.cli.main import main
@@ -22,6 +25,18 @@ from raysearch.search.windows import job as window_job
 from raysearch.search.windows.worker import Loaded
 
 START = 1_240_000_013
+
+
+@functools.cache
+def earth_in_the_tests_years():
+    """A file with part of LAL's ephemeris. Reading all 40 years would be most of each call of its program."""
+    with gzip.open(body_ephemeris_path("earth", "DE405"), "rt") as whole:
+        header, *rows = (line for line in whole if not line.startswith("#"))
+    rows = [row for row in rows if 1.2e9 < float(row.split()[0]) < 1.28e9]
+    excerpt = tempfile.NamedTemporaryFile("w", suffix=".dat")  # noqa: SIM115 (it lasts as long as the process)
+    print(rows[0].split(".")[0], header.split()[1], len(rows), file=excerpt)
+    print(*rows, sep="", end="", file=excerpt, flush=True)
+    return excerpt
 
 
 class Files:
@@ -41,6 +56,7 @@ class Files:
     def make(self, *signals, times=None, **changes):
         options = {"IFOs": "H1,L1", "sqrtSX": "1e-23,1e-23", "startTime": START, "duration": 86400, "fmin": 49.9}
         options |= {"Band": 0.3, "SFTWindowType": "rectangular", "randSeed": 1, "outSFTdir": self.folder} | changes
+        options["ephemEarth"] = earth_in_the_tests_years().name
         if times is not None:
             del options["startTime"], options["duration"]
             paths = [self.folder / f"times-{index}" for index in range(len(times))]

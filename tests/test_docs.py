@@ -14,7 +14,6 @@ from support import (
     BIN,
     ROOT,
     SILENT,
-    TINY,
     TINY_BURST,
     assignments,
     documented,
@@ -36,15 +35,16 @@ PAGES = ["README.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob(
 FEW_STEPS = {
     "bank_size": 64,
     "training": {"epochs": 1, "steps_per_epoch": 4},
+    "validation": {"signals": 16, "noise": 1024},
     "evaluation": {"signals": 64, "curve_signals": 16, "noise_band": 3},
 }
-NARROW = {"model": {"width": 1 / 32, "stem_width": 1 / 8}, "validation": TINY["validation"]}
+NARROW = {"model": {"width": 1 / 32, "stem_width": 1 / 8}}
 
 
 def made_small(command):
     """The command on two days of data, with few steps and samples, in this process."""
     command = [re.sub(r"^allsky-\d+$", "allsky-20-short", word) for word in command]
-    command = ["100.45:100.55" if word == "100:101" else word for word in command]
+    command = ["100.48:100.52" if word == "100:101" else word for word in command]
     action = "".join(command[1:2])
     network = FEW_STEPS | ({} if {"compact", "cascade"} & set(command) else NARROW)
     more = {
@@ -78,10 +78,10 @@ def recipe(target):
 
 def shrink_functions(monkeypatch):
     """The same for the Python interface."""
-    local, network = {"engine": "local", "tracking": False}, FEW_STEPS | {"validation": {"signals": 16, "noise": 1024}}
+    local = {"engine": "local", "tracking": False}
     more = {
-        "train": network,
-        "sweep": network | {"trials": 1},
+        "train": FEW_STEPS,
+        "sweep": FEW_STEPS | {"trials": 1},
         "sky_map": {"positions": 12, "injections": 4, "rho_squared": 100},
         "follow_up": {},
         "search_sfts": {"noise_windows": 200, "injections": 0},

@@ -96,9 +96,9 @@ def test_a_sky_map_waits_for_nodes_takes_them_up_and_goes_on_without_one(cluster
 @pytest.fixture(scope="module")
 def searched(tmp_path_factory):
     """The command of a semi-coherent search, and its job, done without Ray."""
-    files = Files(tmp_path_factory.mktemp("weeks")).make(Files.signal(h0=5e-25), duration=20 * 86400, Band=0.25)
-    command = ["search", "--sfts", files.pattern, "--band", "50.028:50.032", "--budget", "20 s"]
-    command += ["--set", "noise_windows=200", "injections=16"]
+    files = Files(tmp_path_factory.mktemp("weeks")).make(Files.signal(h0=5e-25), duration=14 * 86400, Band=0.25)
+    command = ["search", "--sfts", files.pattern, "--band", "50.029:50.031"]
+    command += ["--set", "effort=0.1", "noise_windows=200", "injections=16"]
     return command, HeldJob(files.folder / "local", command).locally()
 
 

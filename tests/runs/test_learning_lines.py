@@ -12,7 +12,7 @@ from raysearch import streams
 from raysearch.cw import line_noise
 
 CASE = {"base": "allsky-20-short", "depth": 12, "noise": "instrument"}
-COMMON = {"evaluation": {"signals": 32, "noise_band": 0.3, "false_alarm": 0.1}, "engine": "local", "tracking": False}
+COMMON = {"engine": "local", "tracking": False}
 MODELS = {
     "large-kernel": {"bank_size": 1024, "training.steps_per_epoch": 200, "validation": {"signals": 64, "noise": 128}},
     "compact": {"bank_size": 1024, "training.steps_per_epoch": 120, "training.learning_rate": 0.01},
@@ -22,10 +22,9 @@ MODELS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
-def test_a_model_trained_on_lines_ranks_them_below_signals(name, tmp_path):
-    model = raysearch.train(
-        case=CASE, model=name, out=tmp_path, **{"training.epochs": 1}, **MODELS[name], **COMMON
-    ).model
+def test_a_model_trained_on_lines_ranks_them_below_signals(name, tmp_path, little_noise):
+    given = {"training.epochs": 1, "evaluation": little_noise} | MODELS[name] | COMMON
+    model = raysearch.train(case=CASE, model=name, out=tmp_path, **given).model
     clean = model.case.replace(noise=None)
     params, noise = raysearch.draw_signals(clean, 60, depth=10), raysearch.noise_windows(clean, 60)
     signals, lines = raysearch.signal_windows(clean, params), np.zeros_like(noise)

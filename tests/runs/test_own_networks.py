@@ -154,9 +154,8 @@ def test_a_network_that_cannot_work_is_refused_before_any_training(tmp_path, mod
 
 @pytest.mark.slow
 def test_a_sweep_may_have_models_on_an_axis(tmp_path):
-    sizes = {key: value for key, value in QUICK.items() if key != "validation"}
     space = {"model": ["compact", linear_network]}
-    sizes["training"] = sizes["training"] | {"epochs": 1, "validation_examples": 8}
+    sizes = QUICK | {"training": QUICK["training"] | {"epochs": 1, "validation_examples": 8}}
     trials = raysearch.sweep(space=space, trials=2, out=tmp_path, **sizes).trials
     assert sorted(trials["model"]) == ["compact", "support:linear_network"]
     assert list(trials["status"]) == ["finished"] * 2

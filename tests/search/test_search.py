@@ -86,7 +86,7 @@ def test_a_signal_without_noise_comes_first(files):
 @pytest.mark.parametrize(("amplitude", "steady"), [(6e-25, True), (1e-21, True), (3e-24, False)])
 def test_a_line_is_vetoed_and_hides_no_signal(files, amplitude, steady):
     files.make(files.signal(), duration=172800).add_line(50.0803, amplitude, steady=steady)
-    found = files.search()
+    found = files.search(band="50.025:50.085")
     assert significant(found.candidates) == pytest.approx([50.03], abs=2e-4)
     assert found.vetoed["track_low"][0] == pytest.approx(50.0803, abs=0.012)
     assert "H1" in found.vetoed["reason"][0]
@@ -141,14 +141,14 @@ def test_like_describes_the_data(files):
 
 
 @pytest.mark.slow
-def test_a_run_searches_the_data_that_it_was_trained_for_and_no_other(files, tmp_path):
+def test_a_run_searches_the_data_that_it_was_trained_for_and_no_other(files, tmp_path, little_noise):
     from raysearch.runs import workflows
     from raysearch.runs.engine import LocalEngine
 
     files.make(files.signal(h0=2e-24))
     given = {"model": {"name": "cascade", "effort": 0.1}, "bank_size": 256}
     given["training"] = {"epochs": 1, "steps_per_epoch": 200, "validation_examples": 256}
-    given["evaluation"] = {"signals": 10, "noise_band": 0.3, "false_alarm": 0.1}
+    given["evaluation"] = little_noise
     run = str(tmp_path / "run")
     workflows.train(resolve_run(like([files.pattern], "50:50.1", given), given), Folder(run), LocalEngine())
     assert significant(files.search(run=run).candidates) == pytest.approx([50.03], abs=2e-4)

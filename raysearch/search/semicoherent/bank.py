@@ -19,6 +19,7 @@ ERROR_DRAWS = 8000
 OUTLINE_DRAWS = (96, 256)  # at a cell's corners; and on its edges and faces, which bulge in a large part of the sky
 OUTLINE_SIDES = 48  # directions in which its extent is taken
 OUTLINE_MARGIN = 0.35  # steps; just enough for the tracks nearest to a cell's edge
+REMEMBERED_TRACKS = 2**18  # of all cells together; a small search returns to each cell many times
 TREE_SCATTER = 0.3  # radians on each axis by which noise, and the tree's own rounding, move a peak
 NEIGHBOUR_SCATTER = 0.25  # and the phase from one segment to the next
 NEIGHBOUR_CODEWORDS = (96, 768)  # for many survivors, and then for the best of them
@@ -54,6 +55,7 @@ class CellBank:
         self._on_axes = (self.tracks @ self._resolved).astype(np.float32)
         self._outline = _outline(len(design.grid.parts) + 2, self._rng)
         self._sides = self._rng.standard_normal((self._resolved.shape[1], OUTLINE_SIDES))
+        self._tracks_of_cells: dict[int, np.ndarray] = {}
 
         # Noise cannot move a peak far along an axis that the data do not see, since the bank ends.
         self.prior_metric = np.diag(np.append(0, 1 / (sample[:, 1:].var(0) + 1e-60)))
@@ -82,6 +84,16 @@ class CellBank:
         """The tracks that a cell needs. Most need only a part, since the data see the sky foreshortened."""
         if not self._resolved.shape[1]:
             return np.arange(len(self.tracks))
+        if (tracks := self._tracks_of_cells.get(cell)) is None:
+            tracks = self._within_outline(cell)
+            if len(self._tracks_of_cells) * len(self.tracks) < REMEMBERED_TRACKS:
+                self._tracks_of_cells[cell] = tracks
+        return tracks
+
+    def groups_for(self, tracks: np.ndarray) -> np.ndarray:
+        return kernels.groups_needed(self.tree, tracks, 1 + len(self.live) * self.design.fine)
+
+    def _within_outline(self, cell: int) -> np.ndarray:
         count = len(self._outline)
         outline = self._offsets(np.full(count, cell), self._outline, np.resize([-0.5, 0.5], count)) @ self._resolved
         spread, axes = np.linalg.eigh(np.atleast_2d(np.cov(outline.T)))
@@ -91,9 +103,6 @@ class CellBank:
         beyond = np.abs(self._on_axes @ sides.astype(np.float32) - np.float32((low + high) / 2))
         beyond = (beyond - np.float32((high - low) / 2)).max(1)
         return np.flatnonzero(beyond <= max(OUTLINE_MARGIN * self.design.step, beyond.min()))
-
-    def groups_for(self, tracks: np.ndarray) -> np.ndarray:
-        return kernels.groups_needed(self.tree, tracks, 1 + len(self.live) * self.design.fine)
 
     def _offsets(self, cells: np.ndarray, within: np.ndarray, along_tile: np.ndarray) -> np.ndarray:
         design = self.design
