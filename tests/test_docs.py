@@ -14,6 +14,7 @@ from support import (
     BIN,
     ROOT,
     SILENT,
+    TINY,
     TINY_BURST,
     assignments,
     documented,
@@ -35,10 +36,9 @@ PAGES = ["README.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob(
 FEW_STEPS = {
     "bank_size": 64,
     "training": {"epochs": 1, "steps_per_epoch": 4},
-    "validation": {"signals": 16, "noise": 1024},
     "evaluation": {"signals": 64, "curve_signals": 16, "noise_band": 3},
 }
-NARROW = {"model": {"width": 1 / 32, "stem_width": 1 / 8}}
+NARROW = {"model": {"width": 1 / 32, "stem_width": 1 / 8}, "validation": TINY["validation"]}
 
 
 def made_small(command):
@@ -78,10 +78,10 @@ def recipe(target):
 
 def shrink_functions(monkeypatch):
     """The same for the Python interface."""
-    local = {"engine": "local", "tracking": False}
+    local, network = {"engine": "local", "tracking": False}, FEW_STEPS | {"validation": {"signals": 16, "noise": 1024}}
     more = {
-        "train": FEW_STEPS,
-        "sweep": FEW_STEPS | {"trials": 1},
+        "train": network,
+        "sweep": network | {"trials": 1},
         "sky_map": {"positions": 12, "injections": 4, "rho_squared": 100},
         "follow_up": {},
         "search_sfts": {"noise_windows": 200, "injections": 0},
